@@ -1,0 +1,76 @@
+"""Checks of arguments that several layers share."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qkfail.errors import InputError
+
+_FLAT = 0.99
+
+
+def whole_number(value: Any, name: str, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    return int(value)
+
+
+def finite_number(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, not {value!r}")
+    return float(value)
+
+
+def positive_number(value: Any, name: str) -> float:
+    if finite_number(value, name) <= 0:
+        raise InputError(f"{name} must be above zero, not {value!r}")
+    return float(value)
+
+
+def one_of(value: Any, name: str, choices: Collection[Any]) -> Any:
+    if value not in tuple(choices):
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def real_array(values: ArrayLike, name: str) -> np.ndarray:
+    """`values` as finite floats, of any shape."""
+    try:
+        array = np.asarray(values)
+        if np.iscomplexobj(array):
+            raise TypeError("it holds complex ones")
+        array = array.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of real numbers: {error}") from None
+    if not np.isfinite(array).all():
+        place = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist()
+        raise InputError(f"{name} holds a NaN or infinite value at index {place}")
+    return array
+
+
+def as_points(points: ArrayLike, name: str = "X") -> np.ndarray:
+    """`points` as a finite float matrix with a row for each point."""
+    array = real_array(points, name)
+    if array.shape[:1] == (0,):
+        raise InputError(f"{name} has no rows")
+    if array.ndim != 2 or array.shape[1] == 0:
+        raise InputError(
+            f"{name} must be 2-D, with a row for each point and a column for each feature, "
+            f"but its shape is {array.shape}"
+        )
+    return array
+
+
+def require_contrast(gram: np.ndarray) -> None:
+    """Refuse a Gram matrix in which all points look alike, as unscaled strains do."""
+    lowest, highest = gram.min(), gram.max()
+    if lowest > _FLAT * highest:
+        raise InputError(
+            f"every kernel entry lies between {lowest:.6g} and {highest:.6g}, so the kernel cannot "
+            "tell the points apart: the features look unscaled (raw strains are far too small). "
+            "Scale them, for example to [0, pi] with MinMaxScaler, or raise the bandwidth or gamma"
+        )

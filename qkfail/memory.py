@@ -1,0 +1,35 @@
+"""Refuse work that cannot fit, before the operating system kills the process for it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from qkfail.errors import TooLargeError
+
+_TOO_SMALL_TO_CHECK = 2**26
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def available_memory() -> int:
+    """Bytes this process can still take, within its container's and its own limits."""
+    process = psutil.Process()
+    used = process.memory_info()
+    room = [psutil.virtual_memory().available]
+    for limit in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            room.append(int(Path(limit).read_text()) - used.rss)
+    if hasattr(psutil, "RLIMIT_AS"):
+        address_space, _ = process.rlimit(psutil.RLIMIT_AS)
+        if address_space != psutil.RLIM_INFINITY:
+            room.append(address_space - used.vms)
+    return max(min(room), 0)
+
+
+def require_memory(needed: int, job: str, remedy: str = "use fewer points") -> None:
+    """Raise `TooLargeError` unless `needed` bytes are free for `job`."""
+    if needed > _TOO_SMALL_TO_CHECK and needed > (free := available_memory()):
+        amount = f"{needed / 1e9:,.1f} GB" if needed < 1e15 else "over a million GB"
+        raise TooLargeError(
+            f"{job} needs {amount} of memory, and {free / 1e9:,.1f} GB is free: {remedy}"
+        )
