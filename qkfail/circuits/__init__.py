@@ -1,0 +1,18 @@
+"""Embeddings as parameterised Qiskit circuits, and the circuits derived from them."""
+
+from qkfail.circuits.custom import CircuitEmbedding, as_embedding
+from qkfail.circuits.embeddings import HE2, IQP, ZZ, Embedding, Product
+from qkfail.circuits.fidelity import fidelity_circuit
+from qkfail.circuits.template import Template
+
+__all__ = [
+    "HE2",
+    "IQP",
+    "ZZ",
+    "CircuitEmbedding",
+    "Embedding",
+    "Product",
+    "Template",
+    "as_embedding",
+    "fidelity_circuit",
+]

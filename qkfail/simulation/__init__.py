@@ -1,0 +1,1 @@
+"""Batched simulation: arrays in, arrays out."""

@@ -1,0 +1,42 @@
+"""The exact backend."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from qkfail.backends.protocol import Request, Result, Side
+from qkfail.simulation.overlaps import fidelities, fidelity_costates
+from qkfail.simulation.states import pull_back, require_room_for_states, simulate
+
+
+class Statevector(BaseEstimator):
+    """Exact values: each point is simulated once, and the entries are overlaps of the states."""
+
+    def run(self, requests: Sequence[Request]) -> list[Result]:
+        if requests:
+            require_room_for_states(
+                max(request.left.circuit.width for request in requests),
+                max(len(r.left) + (0 if r.symmetric else len(r.right)) for r in requests),
+                extra_bytes=8 * sum(len(r.left) * len(r.right) for r in requests),
+            )
+
+        @lru_cache(maxsize=2)  # a batch of shifted circuits shares one side
+        def states(side: Side) -> np.ndarray:
+            return simulate(side.circuit, side.values)
+
+        return [
+            Result.exact(fidelities(states(r.left), None if r.symmetric else states(r.right)))
+            for r in requests
+        ]
+
+    def linearize(self, side: Side) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        require_room_for_states(side.circuit.width, len(side), 8 * len(side) ** 2, copies=3)
+        states = simulate(side.circuit, side.values)
+
+        def gradient(gram_gradient: np.ndarray) -> np.ndarray:
+            costates = fidelity_costates(states, gram_gradient)
+            return pull_back(side.circuit, side.values, states, costates)
+
+        return fidelities(states), gradient

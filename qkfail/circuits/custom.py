@@ -1,0 +1,118 @@
+"""A user's own Qiskit circuit or OpenQASM 3 file as an embedding."""
+
+import io
+import re
+from collections.abc import Sequence
+from contextlib import redirect_stderr
+from os import PathLike
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+from qiskit import QuantumCircuit, qasm3
+from qiskit.circuit import Parameter
+
+from qkfail.circuits.embeddings import Embedding, TrainableEmbedding
+from qkfail.circuits.template import Template
+from qkfail.errors import InputError
+
+CircuitSource = QuantumCircuit | str | PathLike[str]
+
+# x, x0, x_0, x[0], and _x_0_, which is how Qiskit writes x[0] in OpenQASM.
+_FEATURE_NAME = re.compile(r"_?x[\[_]?\d*[\]_]?", re.IGNORECASE)
+
+
+class CircuitEmbedding(TrainableEmbedding):
+    """Any parameterised unitary circuit, or the path of an OpenQASM 3 file.
+
+    `features` lists the parameters, or their names, that take the columns of X. By default they
+    are those named like `x[0]` or `x0`, or all of them where none is so named. The others are the
+    trainable angles `theta`. Names sort with their numbers in order: `x2` before `x10`.
+    """
+
+    def __init__(
+        self,
+        source: CircuitSource,
+        features: Sequence[Parameter | str] | None = None,
+        theta: ArrayLike | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.source = source
+        self.features = features
+        self.theta = theta
+        self.seed = seed
+
+    @property
+    def source(self) -> QuantumCircuit:
+        return self._source
+
+    @source.setter
+    def source(self, source: CircuitSource) -> None:
+        # A file is read now, so that editing it later cannot change a fitted model.
+        self._source = source if isinstance(source, QuantumCircuit) else _load_qasm(source)
+
+    def template(self, n_features: int) -> Template:
+        features, weights = self._split_parameters()
+        if n_features != len(features):
+            problem = "columns would be left unused" if n_features > len(features) else "too few"
+            raise InputError(
+                f"the circuit takes {len(features)} features ({', '.join(map(str, features))}) "
+                f"but X has {n_features} columns ({problem}): choose them with features="
+            )
+        unitary = self.source.remove_final_measurements(inplace=False)
+        return Template(unitary, features, weights)
+
+    def _theta_shape(self) -> tuple[int, ...]:
+        return (len(self._split_parameters()[1]),)
+
+    def _split_parameters(self) -> tuple[tuple[Parameter, ...], tuple[Parameter, ...]]:
+        by_name = {p.name: p for p in sorted(self.source.parameters, key=_natural_order)}
+        if not by_name:
+            raise InputError("the circuit has no parameters, so it cannot read any feature")
+        if self.features is None:
+            names = [name for name in by_name if _FEATURE_NAME.fullmatch(name)] or list(by_name)
+            _require_no_gap([by_name[name] for name in names])
+        else:
+            names = [str(feature) for feature in self.features]
+        if len(set(names)) < len(names):
+            raise InputError(f"features names a parameter twice: {', '.join(names)}")
+        if unused := [name for name in names if name not in by_name]:
+            raise InputError(f"the feature {unused[0]} is unused: no gate of the circuit reads it")
+        weights = tuple(parameter for name, parameter in by_name.items() if name not in names)
+        return tuple(by_name[name] for name in names), weights
+
+
+def as_embedding(embedding: Embedding | CircuitSource) -> Embedding:
+    return embedding if isinstance(embedding, Embedding) else CircuitEmbedding(embedding)
+
+
+def _natural_order(parameter: Parameter) -> list[str | int]:
+    parts = re.split(r"(\d+)", parameter.name)
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def _require_no_gap(features: list[Parameter]) -> None:
+    """Refuse x0, x2: the second column would go to x2 without anyone having said so."""
+    numbered = [_natural_order(p) for p in features if _FEATURE_NAME.fullmatch(p.name)]
+    numbers = {int(parts[1]) for parts in numbered if len(parts) > 1}
+    for number in sorted(numbers)[:-1]:
+        if number + 1 not in numbers:
+            raise InputError(f"the feature x{number + 1} is unused: no gate of the circuit reads it")
+
+
+def _load_qasm(path: str | PathLike[str]) -> QuantumCircuit:
+    if not isinstance(path, str | PathLike):
+        raise InputError(
+            "an embedding is HE2, IQP, ZZ, Product, a Qiskit circuit or the path of an OpenQASM 3 "
+            f"file, not {type(path).__name__}"
+        )
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot read the circuit file {path}: {error}") from None
+    complaints = io.StringIO()  # the parser prints where it stopped, and raises without saying
+    try:
+        with redirect_stderr(complaints):
+            return qasm3.loads(text)
+    except Exception as error:  # the parser's errors share no narrower base class
+        cause = " ".join(f"{complaints.getvalue()} {error}".split()) or "a syntax error"
+        raise InputError(f"{path} is not a usable OpenQASM 3 circuit: {cause[:200]}") from None

@@ -1,0 +1,199 @@
+"""The built-in embeddings. Each is defined once, as a parameterised Qiskit circuit."""
+
+from abc import ABC, abstractmethod
+from functools import lru_cache
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from qiskit import QuantumCircuit
+from qiskit.circuit import ParameterVector
+from sklearn.base import BaseEstimator
+
+from qkfail.checks import one_of, real_array, whole_number
+from qkfail.circuits.template import Template
+from qkfail.errors import InputError
+from qkfail.memory import require_memory
+
+_BYTES_PER_GATE = 1000
+
+
+class Embedding(BaseEstimator, ABC):
+    """A map from a point to a quantum state."""
+
+    @abstractmethod
+    def template(self, n_features: int) -> Template:
+        """The parameterised circuit for points with `n_features` features."""
+
+    @property
+    def theta(self) -> np.ndarray:
+        """The trainable angles."""
+        return np.empty(0)
+
+    def circuit(self, x: ArrayLike) -> QuantumCircuit:
+        """The circuit that prepares the state of the point `x`."""
+        point = real_array(x, "x")
+        if point.ndim != 1:
+            raise InputError(f"x must be one point, but its shape is {point.shape}")
+        template = self.template(len(point))
+        values = dict(zip(template.parameters, [*point, *self.theta.ravel()], strict=True))
+        return template.circuit.assign_parameters(values, strict=False)
+
+    def _require_room(self, n_features: int, slots: int, gates: int, remedy: str) -> None:
+        if whole_number(n_features, "the number of features") > slots:
+            raise InputError(
+                f"{type(self).__name__} reads only {slots} of the {n_features} features at this "
+                f"size, and would leave the rest unused: {remedy}"
+            )
+        require_memory(gates * _BYTES_PER_GATE, "the circuit", "use fewer qubits or layers")
+
+
+class TrainableEmbedding(Embedding):
+    """An embedding whose angles are either given as `theta` or drawn from `seed`."""
+
+    seed: int
+    _given_theta: ArrayLike | None
+
+    @abstractmethod
+    def _theta_shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def theta(self) -> np.ndarray:
+        shape = self._theta_shape()
+        if self._given_theta is None:
+            seed = whole_number(self.seed, "seed", minimum=0)
+            return np.random.default_rng(seed).uniform(0, 2 * np.pi, shape)
+        theta = real_array(self._given_theta, "theta")
+        if theta.shape != shape:
+            raise InputError(f"theta must have shape {shape} for this circuit, not {theta.shape}")
+        return theta
+
+    @theta.setter
+    def theta(self, theta: ArrayLike | None) -> None:
+        self._given_theta = theta
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        # Drawn angles stay None here, so that a search over the depth draws the right number.
+        names = [name for name in self._get_param_names() if name != "theta"]
+        return {name: getattr(self, name) for name in names} | {"theta": self._given_theta}
+
+
+class HE2(TrainableEmbedding):
+    """The hardware-efficient embedding: H, RZ(feature) and RY on each qubit, then a ring of CRZ.
+
+    `theta` has shape (depth, 2, width): `[layer, 0]` for RY and `[layer, 1]` for CRZ. Without it,
+    the angles are drawn uniformly from [0, 2 pi) with `seed`.
+    """
+
+    def __init__(
+        self, width: int, depth: int, theta: ArrayLike | None = None, seed: int = 0
+    ) -> None:
+        self.width = width
+        self.depth = depth
+        self.theta = theta
+        self.seed = seed
+
+    def _theta_shape(self) -> tuple[int, ...]:
+        return whole_number(self.depth, "depth"), 2, whole_number(self.width, "width")
+
+    def template(self, n_features: int) -> Template:
+        depth, _, width = self._theta_shape()
+        slots = width * depth
+        self._require_room(n_features, slots, 4 * slots, "raise the width or the depth")
+        return _he2(width, depth, n_features)
+
+
+class IQP(Embedding):
+    """Layers of H and RZ(x_j) on each qubit, then RZZ(x_j x_k) on every pair."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        self.width = width
+        self.depth = depth
+
+    def template(self, n_features: int) -> Template:
+        width, depth = whole_number(self.width, "width"), whole_number(self.depth, "depth")
+        self._require_room(n_features, width, depth * width**2, "raise the width")
+        return _iqp(width, depth, n_features)
+
+
+class ZZ(Embedding):
+    """The map of Havlicek et al., equal to Qiskit's `zz_feature_map` up to a global phase.
+
+    Layers of H and P(2 x_j), then RZZ(2 (pi - x_j)(pi - x_k)) on every pair ("full") or on
+    neighbours ("linear").
+    """
+
+    def __init__(self, width: int, depth: int = 2, entanglement: str = "full") -> None:
+        self.width = width
+        self.depth = depth
+        self.entanglement = entanglement
+
+    def template(self, n_features: int) -> Template:
+        width, depth = whole_number(self.width, "width"), whole_number(self.depth, "depth")
+        linear = one_of(self.entanglement, "entanglement", ("full", "linear")) == "linear"
+        gates = depth * width * (3 if linear else width)
+        self._require_room(n_features, width, gates, "raise the width")
+        return _zz(width, depth, n_features, linear)
+
+
+class Product(Embedding):
+    """RX(x_j) on each qubit. Its kernel is the product of cos^2((x_j - x'_j) / 2)."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+
+    def template(self, n_features: int) -> Template:
+        width = whole_number(self.width, "width")
+        self._require_room(n_features, width, width, "raise the width")
+        return _product(width, n_features)
+
+
+@lru_cache(maxsize=64)
+def _he2(width: int, depth: int, n_features: int) -> Template:
+    x, theta = ParameterVector("x", n_features), ParameterVector("θ", depth * 2 * width)
+    circuit = QuantumCircuit(width)
+    for layer in range(depth):
+        for j in range(width):
+            circuit.h(j)
+            circuit.rz(x[(layer * width + j) % n_features], j)
+            circuit.ry(theta[2 * layer * width + j], j)
+        for j in range(width if width > 1 else 0):
+            circuit.crz(theta[(2 * layer + 1) * width + j], j, (j + 1) % width)
+    return Template(circuit, tuple(x), tuple(theta))
+
+
+@lru_cache(maxsize=64)
+def _iqp(width: int, depth: int, n_features: int) -> Template:
+    x = ParameterVector("x", n_features)
+    circuit = QuantumCircuit(width)
+    for _ in range(depth):
+        for j in range(width):
+            circuit.h(j)
+            circuit.rz(x[j % n_features], j)
+        for j, k in combinations(range(width), 2):
+            circuit.rzz(x[j % n_features] * x[k % n_features], j, k)
+    return Template(circuit, tuple(x))
+
+
+@lru_cache(maxsize=64)
+def _zz(width: int, depth: int, n_features: int, linear: bool) -> Template:
+    x = ParameterVector("x", n_features)
+    pairs = [(j, j + 1) for j in range(width - 1)] if linear else [*combinations(range(width), 2)]
+    circuit = QuantumCircuit(width)
+    for _ in range(depth):
+        for j in range(width):
+            circuit.h(j)
+            circuit.p(2 * x[j % n_features], j)
+        for j, k in pairs:
+            circuit.rzz(2 * (np.pi - x[j % n_features]) * (np.pi - x[k % n_features]), j, k)
+    return Template(circuit, tuple(x))
+
+
+@lru_cache(maxsize=64)
+def _product(width: int, n_features: int) -> Template:
+    x = ParameterVector("x", n_features)
+    circuit = QuantumCircuit(width)
+    for j in range(width):
+        circuit.rx(x[j % n_features], j)
+    return Template(circuit, tuple(x))

@@ -1,0 +1,70 @@
+"""A parameterised circuit that knows which of its parameters are data."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+
+from qkfail.circuits.gates import COMMUTES_WITH, Gate, to_circuit, to_gates
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """One half of a fidelity circuit. A row of values holds the features, then the weights.
+
+    Templates with the same gates are equal, so whatever is compiled from one serves the others.
+    """
+
+    circuit: QuantumCircuit
+    features: tuple[Parameter, ...]
+    weights: tuple[Parameter, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return self.circuit.num_qubits
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return self.features + self.weights
+
+    @cached_property
+    def gates(self) -> tuple[Gate, ...]:
+        return to_gates(self.circuit)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the content, the same in every process."""
+        content = (
+            self.width,
+            [(name, qubits, str(angle)) for name, qubits, angle in self.gates],
+            [str(parameter) for parameter in self.features],
+            [str(parameter) for parameter in self.weights],
+        )
+        return hashlib.sha256(repr(content).encode()).hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Template) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+
+@lru_cache(maxsize=64)
+def without_cancelling_gates(template: Template) -> Template:
+    """Leave out the gates that cancel between two halves with the same weights, for every input.
+
+    Those are the gates that read no data and commute with every later gate that stays.
+    """
+    features = set(template.features)
+    later: list[set[str]] = [set() for _ in range(template.width)]
+    kept = []
+    for gate in reversed(template.gates):
+        paulis = list(zip(gate.qubits, COMMUTES_WITH[gate.name], strict=True))
+        if gate.parameters & features or any(later[q] - ({p} - {"-"}) for q, p in paulis):
+            kept.append(gate)
+            for qubit, pauli in paulis:
+                later[qubit].add(pauli)
+    circuit = to_circuit(template.width, reversed(kept))
+    return Template(circuit, template.features, template.weights)

@@ -1,0 +1,71 @@
+"""What every kernel offers: its matrix, and gradients by its parameters."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from qkfail.checks import as_points
+from qkfail.errors import InputError
+
+Values = dict[str, np.ndarray]
+# A Gram matrix, and the map from a symmetric gradient by it to gradients by the parameters.
+Linearization = tuple[np.ndarray, Callable[[np.ndarray], Values]]
+Linearizer = Callable[[np.ndarray, Values], Linearization]
+
+
+@dataclass(frozen=True)
+class Trainable:
+    """One named parameter of a kernel."""
+
+    value: np.ndarray
+    effective: np.ndarray  # shaped like `value`: which entries can change the kernel
+    is_scale: bool = False  # positive and trained by its logarithm; otherwise an angle
+
+    @classmethod
+    def scale(cls, value: float) -> "Trainable":
+        return cls(np.array(value), np.array(True), is_scale=True)
+
+
+class Kernel(BaseEstimator, ABC):
+    """A similarity between points, usable wherever scikit-learn takes a callable kernel."""
+
+    def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> np.ndarray:
+        """The Gram matrix of `X`, or the matrix of `X` against the training points `Y`."""
+        return self._matrix(*checked_points(X, Y))
+
+    @abstractmethod
+    def _matrix(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray: ...
+
+    @abstractmethod
+    def trainable(self, n_features: int) -> dict[str, Trainable]:
+        """The parameters that alignment can train, the main one first."""
+
+    @abstractmethod
+    def with_values(self, values: Values) -> Self:
+        """A copy with new values for some of the trainable parameters."""
+
+    @abstractmethod
+    def linearizer(self, n_features: int, names: list[str], method: str | None) -> Linearizer:
+        """A function of points and parameter values that differentiates by `names`.
+
+        Checks and compilation happen once, here, and not in each step of training.
+        """
+
+
+def checked_points(X: ArrayLike, Y: ArrayLike | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """Both as float matrices with the same columns. Y becomes None where it repeats X."""
+    points = as_points(X)
+    if Y is None:
+        return points, None
+    training = as_points(Y, "Y")
+    if points.shape[1] != training.shape[1]:
+        raise InputError(f"X has {points.shape[1]} columns but Y has {training.shape[1]}")
+    names, expected = (list(getattr(table, "columns", [])) for table in (X, Y))
+    if names and expected and names != expected:
+        raise InputError(f"X has the columns {names} but Y has {expected}: match their order")
+    return points, None if np.array_equal(points, training) else training

@@ -1,0 +1,43 @@
+"""Which of a circuit's parameters can change its kernel."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from qkfail.circuits import Template
+from qkfail.errors import InputError
+from qkfail.simulation.overlaps import fidelity_costates
+from qkfail.simulation.states import pull_back, simulate
+
+_MAX_PROBED_WIDTH = 10
+_PROBES = 4
+_ROUND_OFF = 1e-12
+
+
+@lru_cache(maxsize=64)
+def influential(template: Template) -> np.ndarray:
+    """For each feature and then each weight, whether the kernel depends on it.
+
+    A parameter that no gate reads has no effect. Narrow circuits are also probed at random values,
+    which finds gates that act on their own eigenstate, such as RZ on |0>.
+    """
+    read = set().union(*(gate.parameters for gate in template.gates))
+    mask = np.array([parameter in read for parameter in template.parameters])
+    if template.width <= _MAX_PROBED_WIDTH:
+        mask &= _responds(template)
+    return mask
+
+
+def _responds(template: Template) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    n_features = len(template.features)
+    values = rng.uniform(0.1, 0.9, (_PROBES, len(template.parameters)))
+    values[:, n_features:] = rng.uniform(0, 2 * np.pi, len(template.weights))
+    mix = rng.normal(size=(_PROBES, _PROBES))
+    try:
+        states = simulate(template, values)
+        gradient = pull_back(template, values, states, fidelity_costates(states, mix + mix.T))
+    except InputError:  # an angle is undefined at the probes, which proves nothing
+        return np.ones(len(template.parameters), dtype=bool)
+    gradient[:, n_features:] = gradient[:, n_features:].sum(axis=0)  # all points share a weight
+    return np.abs(gradient).max(axis=0) > _ROUND_OFF

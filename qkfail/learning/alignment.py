@@ -1,0 +1,132 @@
+"""Kernel-target alignment: how closely a kernel's similarities follow the labels."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.multiclass import type_of_target
+
+from qkfail.checks import as_points, one_of, real_array
+from qkfail.errors import InputError
+from qkfail.kernels import Kernel
+from qkfail.memory import require_memory
+
+
+def target_alignment(kernel: Kernel, X: ArrayLike, y: ArrayLike, centered: bool = False) -> float:
+    """The cosine between the Gram matrix and the ideal one, y y^T for two classes as +-1.
+
+    `centered` first removes the mean in feature space, so that a constant offset earns nothing.
+    """
+    points = as_points(X)
+    codes = class_codes(y, len(points))
+    return score(kernel(points, points), codes, centered)
+
+
+def alignment_of(gram: ArrayLike, y: ArrayLike, centered: bool = False) -> float:
+    """The target alignment of a Gram matrix that is already computed."""
+    matrix = real_array(gram, "the Gram matrix")
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise InputError(f"the Gram matrix must be square, but its shape is {matrix.shape}")
+    return score(matrix, class_codes(y, len(matrix)), centered)
+
+
+def alignment_gradient(
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    method: str = "parameter-shift",
+    *,
+    centered: bool = False,
+    parameter: str | None = None,
+) -> np.ndarray:
+    """The alignment's gradient by `parameter`, in its shape: theta by default, or gamma.
+
+    `method` is "parameter-shift", which runs on any backend, or the much faster "adjoint".
+    """
+    return alignment_and_gradient(kernel, X, y, method, centered=centered, parameter=parameter)[1]
+
+
+def alignment_and_gradient(
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    method: str | None = None,
+    *,
+    centered: bool = False,
+    parameter: str | None = None,
+) -> tuple[float, np.ndarray]:
+    """Both from one pass, by default with the fastest method that the backend allows."""
+    points = as_points(X)
+    codes = class_codes(y, len(points))
+    trainable = require_kernel(kernel).trainable(points.shape[1])
+    name = one_of(parameter or next(iter(trainable)), "parameter", trainable)
+    linearize = kernel.linearizer(points.shape[1], [name], method)
+    gram, pull_back = linearize(points, {key: item.value for key, item in trainable.items()})
+    alignment, gram_gradient = score_with_gradient(gram, codes, centered)
+    return alignment, pull_back(gram_gradient)[name]
+
+
+def require_kernel(kernel: Kernel) -> Kernel:
+    if not isinstance(kernel, Kernel):
+        raise InputError(
+            f"only a kernel object such as QuantumKernel(embedding) or RBF() has parameters to "
+            f"train, not {kernel!r}"
+        )
+    return kernel
+
+
+def class_codes(y: ArrayLike, count: int) -> np.ndarray:
+    """A unit vector for each row, with the classes at the corners of a regular simplex.
+
+    Products of codes are 1 within a class and -1 / (classes - 1) across, however y names them.
+    """
+    labels = np.asarray(y)
+    if labels.shape not in ((count,), (count, 1)):
+        raise InputError(f"y must hold one label for each of {count} rows, not shape {labels.shape}")
+    try:
+        if labels.dtype.kind == "f":
+            real_array(labels, "y")
+        classes, index = np.unique(labels.ravel(), return_inverse=True)
+    except TypeError:
+        raise InputError("y has missing labels, or mixes text with numbers") from None
+    if any(label != label for label in classes):
+        raise InputError("y holds a NaN")
+    if len(classes) < 2:
+        raise InputError(f"y has only one class ({classes[0]}), and alignment needs two or more")
+    if len(classes) > 2 and labels.dtype.kind == "f" and type_of_target(classes) == "continuous":
+        raise InputError("y holds continuous values, not class labels")
+    require_memory(8 * count * len(classes), f"coding {len(classes):,} classes")
+    corners = np.eye(len(classes)) - 1 / len(classes)
+    return corners[index] / np.linalg.norm(corners[0])
+
+
+def score(gram: np.ndarray, codes: np.ndarray, centered: bool) -> float:
+    return _cosine(*_prepared(gram, codes, centered))[0]
+
+
+def score_with_gradient(
+    gram: np.ndarray, codes: np.ndarray, centered: bool
+) -> tuple[float, np.ndarray]:
+    """The alignment, and its gradient by the entries of the Gram matrix."""
+    require_memory(2 * gram.nbytes, f"the alignment's gradient on {len(gram):,} points")
+    gram, codes = _prepared(gram, codes, centered)
+    alignment, gram_norm, target_norm = _cosine(gram, codes)
+    gradient = (codes / (gram_norm * target_norm)) @ codes.T
+    gradient -= alignment / gram_norm**2 * gram
+    return alignment, gradient
+
+
+def _prepared(gram: np.ndarray, codes: np.ndarray, centered: bool) -> tuple[np.ndarray, np.ndarray]:
+    if not centered:
+        return gram, codes
+    require_memory(gram.nbytes, f"centring a Gram matrix of {len(gram):,} points")
+    centred = gram - gram.mean(axis=0)
+    centred -= centred.mean(axis=1, keepdims=True)
+    if np.linalg.norm(centred) <= 1e-13 * np.linalg.norm(gram):
+        raise InputError("the kernel is constant on these points, so it has no centred alignment")
+    return centred, codes - codes.mean(axis=0)
+
+
+def _cosine(gram: np.ndarray, codes: np.ndarray) -> tuple[float, float, float]:
+    gram_norm, target_norm = float(np.linalg.norm(gram)), float(np.linalg.norm(codes.T @ codes))
+    if gram_norm == 0:
+        raise InputError("the kernel is zero on these points, so it has no alignment")
+    return float(np.vdot(codes, gram @ codes)) / (gram_norm * target_norm), gram_norm, target_norm

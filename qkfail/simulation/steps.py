@@ -1,0 +1,92 @@
+"""The three kinds of step that every circuit is compiled to.
+
+A step acts on a tile: amplitudes of shape (2^width, points), with qubit q as bit q of the row.
+With the points last, a gate on neighbouring qubits is a plain matrix product for the whole tile.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Hadamards:
+    """H on some of a few neighbouring qubits. It is real, which halves the arithmetic."""
+
+    matrix: np.ndarray
+    above: int  # the number of states of the higher qubits
+
+    def apply(self, tile: np.ndarray) -> np.ndarray:
+        blocks = tile.view(float).reshape(self.above, len(self.matrix), -1)
+        return (self.matrix @ blocks).reshape(len(tile), -1).view(complex)
+
+    undo = apply
+
+
+@dataclass(frozen=True)
+class Permutation:
+    """A run of X, CX and SWAP gates: new row r is old row `sources[r]`."""
+
+    sources: np.ndarray
+
+    def apply(self, tile: np.ndarray) -> np.ndarray:
+        return tile.take(self.sources, axis=0)
+
+    def undo(self, tile: np.ndarray) -> np.ndarray:
+        before = np.empty_like(tile)
+        before[self.sources] = tile
+        return before
+
+
+@dataclass(frozen=True)
+class PhaseFactor:
+    """exp(i table @ angles[rows]) on a subset of the qubits."""
+
+    table: np.ndarray
+    rows: np.ndarray
+    shape: tuple[int, ...]  # an axis for each qubit, highest first: 2 if in the subset, else 1
+
+    def values(self, angles: np.ndarray, varies: np.ndarray) -> np.ndarray:
+        used = angles[self.rows] if varies[self.rows].any() else angles[self.rows, :1]
+        return _unit_phasors(self.table @ used).reshape(*self.shape, -1)
+
+
+@dataclass(frozen=True)
+class Phases:
+    """A run of diagonal gates, as a product of factors that are each far smaller than the state."""
+
+    factors: tuple[PhaseFactor, ...]
+
+    def values(self, angles: np.ndarray, varies: np.ndarray) -> np.ndarray:
+        """The diagonal, with an axis for each qubit and one for the points; either may be 1 long.
+
+        `angles` is (angles, points), and `varies` says which of its rows differ between points.
+        """
+        return reduce(np.multiply, (factor.values(angles, varies) for factor in self.factors))
+
+    def add_gradient(self, phase_gradient: np.ndarray, angle_gradient: np.ndarray) -> None:
+        """Turn a gradient by each basis state's phase into one by the angles."""
+        points = phase_gradient.shape[-1]
+        for factor in self.factors:
+            marginal = phase_gradient
+            if outside := tuple(axis for axis, size in enumerate(factor.shape) if size == 1):
+                marginal = phase_gradient.reshape(*[2] * len(factor.shape), points).sum(outside)
+            angle_gradient[factor.rows] += factor.table.T @ marginal.reshape(-1, points)
+
+
+Step = Hadamards | Permutation | Phases
+
+
+def multiply(tile: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """The tile times a `Phases` diagonal, in place unless the tile has to grow to more points."""
+    by_qubit = tile.reshape(*[2] * (diagonal.ndim - 1), -1)
+    fits = diagonal.shape[-1] <= tile.shape[-1]
+    return np.multiply(by_qubit, diagonal, out=by_qubit if fits else None).reshape(len(tile), -1)
+
+
+def _unit_phasors(phases: np.ndarray) -> np.ndarray:
+    phasors = np.empty(phases.shape, complex)
+    np.cos(phases, out=phasors.real)
+    np.sin(phases, out=phasors.imag)
+    return phasors
