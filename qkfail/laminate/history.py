@@ -1,0 +1,74 @@
+"""The strains and stresses along one load path."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qkfail.checks import positive_number, real_array
+from qkfail.errors import InputError
+
+# A strain below this share of its row's largest is round-off, even in single precision.
+_ROUND_OFF = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """One load path, with a row for each increment in the order of loading.
+
+    `strains` holds (e11, e22, g12), with engineering shear, and `stresses` holds (s11, s22, s12).
+    Both are read-only copies of what was given.
+    """
+
+    name: str
+    strains: np.ndarray
+    stresses: np.ndarray
+
+    def __post_init__(self) -> None:
+        strains, stresses = _conjugate(3, self.strains, self.stresses, "strains", "stresses")
+        for field, values in (("strains", strains), ("stresses", stresses)):
+            # Backed by bytes, so that the write flag cannot be turned on again.
+            object.__setattr__(self, field, np.frombuffer(values.tobytes()).reshape(-1, 3))
+
+
+def homogenise(
+    displacements: ArrayLike, forces: ArrayLike, *, width: float, height: float, thickness: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The far-field strains and stresses of a periodic cell, `width` (D1) by `height` (D2).
+
+    Each row of `displacements` holds the jumps across the cell: U1 (along 1, right minus left),
+    U2 (along 2, top minus bottom), U3 (along 2, right minus left) and U4 (along 1, top minus
+    bottom). `forces` holds their reactions.
+    """
+    jumps, reactions = _conjugate(4, displacements, forces, "displacements", "forces")
+    width, height = positive_number(width, "width"), positive_number(height, "height")
+    volume = width * height * positive_number(thickness, "thickness")
+    spans = np.array([width, height, width, height])
+    gradients, tractions = jumps / spans, reactions * spans / volume
+
+    strains = np.column_stack([gradients[:, :2], gradients[:, 2] + gradients[:, 3]])
+    # The energy balance weighs the two shear tractions by their shares of the shear strain.
+    # Without shear that is 0/0, and they weigh the same.
+    sheared = np.abs(strains[:, 2]) > _ROUND_OFF * np.abs(gradients).max(axis=1)
+    share = np.divide(gradients[:, 2], strains[:, 2], out=np.full(len(jumps), 0.5), where=sheared)
+    shear_stress = share * tractions[:, 2] + (1 - share) * tractions[:, 3]
+    return strains, np.column_stack([tractions[:, :2], shear_stress])
+
+
+def strained(strains: np.ndarray) -> np.ndarray:
+    """Which entries are more than round-off, beside their own row and the whole path."""
+    size = np.abs(strains)
+    largest = size.max(axis=1, keepdims=True)
+    return size > _ROUND_OFF * np.maximum(largest, _ROUND_OFF * largest.max())
+
+
+def _conjugate(
+    columns: int, motion: ArrayLike, load: ArrayLike, motion_name: str, load_name: str
+) -> tuple[np.ndarray, np.ndarray]:
+    first, second = real_array(motion, motion_name), real_array(load, load_name)
+    if first.shape != second.shape or first.shape[1:] != (columns,) or not len(first):
+        raise InputError(
+            f"{motion_name} and {load_name} must both have {columns} columns and a row for each "
+            f"increment, but their shapes are {first.shape} and {second.shape}"
+        )
+    return first, second
