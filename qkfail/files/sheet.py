@@ -1,0 +1,130 @@
+"""Find the table in a file: its sheet, its header and its columns of text."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from qkfail.errors import InputError
+from qkfail.files.rows import Row, looks_numeric, text_rows, workbook_rows
+
+_ROWS_SEARCHED = 200
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's name and cells as written, with the row number of each cell."""
+
+    name: str
+    position: int
+    cells: list[str]
+    rows: list[int]
+
+    def __str__(self) -> str:
+        return f"column {self.name!r}" if self.name else f"column {self.position + 1}"
+
+    def fault(self, index: int, cause: str) -> InputError:
+        return InputError(f"row {self.rows[index]}, {self}: {cause}")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    columns: list[Column]
+    separator: str | None  # None for a workbook
+
+
+def match_key(text: str) -> str:
+    """What is left of a name once letter case and spaces are ignored."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
+    """The table in a file. `expected` holds match keys that tell its header from titles."""
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise InputError(f"{suffix} files cannot be read: save the table as xlsx or 'CSV UTF-8'")
+    if suffix in (".xlsx", ".xlsm"):
+        return Sheet(_columns(_data_sheet(workbook_rows(path), expected), expected), None)
+    rows, separator = text_rows(path)
+    return Sheet(_columns(rows, expected), separator)
+
+
+def _data_sheet(sheets: dict[str, list[Row]], expected: Collection[str]) -> list[Row]:
+    """The one sheet that holds a table. Notes and sheets without an expected column give way."""
+    ranks = {}
+    for title, rows in sheets.items():
+        header = _header_index(rows[:_ROWS_SEARCHED], expected)
+        if header is not None and any(map(looks_numeric, rows[-1][1] + rows[len(rows) // 2][1])):
+            ranks[title] = any(match_key(cell) in expected for cell in rows[header][1])
+    tables = [title for title, rank in ranks.items() if rank == max(ranks.values())]
+    if len(tables) > 1:
+        raise InputError(
+            f"the sheets {', '.join(map(repr, tables))} each hold a table: "
+            "save the one to use as a file of its own"
+        )
+    return sheets[tables[0]] if tables else max(sheets.values(), key=len, default=[])
+
+
+def _header_index(rows: list[Row], expected: Collection[str]) -> int | None:
+    """The row that best names the data's columns, looking no further than the first typical row."""
+    keys = [[match_key(cell) for cell in cells] for _, cells in rows]
+    numeric = [tuple(i for i, key in enumerate(row) if looks_numeric(key)) for row in keys]
+    patterns = Counter(filter(None, reversed(numeric)))  # reversed: on a tie, titles lose
+    start = numeric.index(patterns.most_common(1)[0][0]) if patterns else len(rows) - 1
+    if start < 0:
+        return None
+    # The first column is not counted, because a saved index has no name.
+    filled = [i for i, key in enumerate(keys[start]) if key][1:]
+    uses = Counter(cell for row in keys for cell in enumerate(row))
+
+    scores = {}
+    for index, row in enumerate(keys[: start + 1]):
+        known = [(i, key) for i, key in enumerate(row) if key in expected]
+        # Columns may be named by numbers, but "failed" can be a label as well as a name.
+        if not numeric[index] or any(uses[cell] == 1 for cell in known):
+            named = {row[i] for i in filled if i < len(row) and row[i]}
+            scores[index] = (len(named), not numeric[index], len(known))
+    if not scores:
+        return None
+    best = max(reversed(scores), key=scores.__getitem__)
+    # Of two equally good neighbours the upper is the header, so that no bad row is skipped.
+    while scores.get(best - 1) == scores[best] and rows[best - 1][0] == rows[best][0] - 1:
+        best -= 1
+    return best
+
+
+def _columns(rows: Iterable[Row], expected: Collection[str]) -> list[Column]:
+    rest = iter(rows)
+    top = list(islice(rest, _ROWS_SEARCHED))
+    if not top:
+        raise InputError("it is empty")
+    header = _header_index(top, expected)
+    if header is None:
+        raise InputError(f"it has no header: add a row of column names above row {top[0][0]}")
+    header_number, header_cells = top[header]
+    names = [" ".join(cell.split()) for cell in header_cells]
+    while not names[-1]:
+        names.pop()
+
+    width = len(names)
+    numbers: list[int] = []
+    flat: list[str] = []  # one list, because a list for each row keeps the garbage collector busy
+    for number, cells in chain(top[header + 1 :], rest):
+        if len(cells) != width:
+            if len(cells) < width or any(map(str.strip, cells[width:])):
+                count = len(cells)
+                while count > width and not cells[count - 1].strip():
+                    count -= 1
+                raise InputError(
+                    f"row {number} has {count} cells, but the header in row {header_number} "
+                    f"has {width}: look for a missing name, or a missing or stray separator"
+                )
+            cells = cells[:width]
+        numbers.append(number)
+        flat += cells
+    if not numbers:
+        raise InputError(f"it has no rows below the header in row {header_number}")
+    columns = [Column(name, i, flat[i::width], numbers) for i, name in enumerate(names)]
+    return [column for column in columns if column.name or any(map(str.strip, column.cells))]

@@ -1,0 +1,111 @@
+"""Read a user's table of points, with or without labels."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from qkfail.errors import InputError
+from qkfail.files.columns import (
+    GROUP_NAMES,
+    KNOWN_NAMES,
+    LABEL_NAMES,
+    default_features,
+    find_column,
+    require_column,
+)
+from qkfail.files.labels import class_labels, group_names
+from qkfail.files.numbers import number_matrix
+from qkfail.files.sheet import Column, Sheet, match_key, read_sheet
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledTable:
+    """Points `X`, their labels `y` and perhaps their `groups`, with the file's column names."""
+
+    X: np.ndarray
+    y: np.ndarray
+    groups: np.ndarray | None
+    feature_names: tuple[str, ...]
+    label_name: str
+    group_name: str | None
+
+
+def read_labelled_table(
+    path: str | os.PathLike[str],
+    *,
+    label: str | None = None,
+    features: Sequence[str] | None = None,
+    group: str | None = None,
+) -> LabelledTable:
+    """Read a CSV, TSV or xlsx table. Names are matched without regard to case and spaces.
+
+    Unless named, the label is the column "failed" or "label", and the group is the column "path"
+    or "group" if there is one. The features are the three strains where they are recognised, and
+    otherwise the remaining columns.
+    """
+    named = _named_keys(features, label, group)
+    with _naming(path):
+        sheet = read_sheet(Path(path), KNOWN_NAMES | named)
+        label_names = [label] if label else [n for n in LABEL_NAMES if n not in named]
+        labels = require_column(sheet.columns, label_names or LABEL_NAMES, "label")
+        if label is None and match_key(labels.name) in named:
+            raise InputError(f"{labels} is the label, so it cannot be a feature or the group too")
+        if group:
+            groups: Column | None = require_column(sheet.columns, [group], "group")
+        else:
+            groups = find_column(sheet.columns, [n for n in GROUP_NAMES if n not in named], "group")
+
+        X, feature_names = _points(sheet, features, labels, groups)
+        y = class_labels(labels)
+        if (y == y[0]).all():
+            raise InputError(f"{labels} holds only one class, {y[0].item()!r}, but two are needed")
+        if groups is None:
+            return LabelledTable(X, y, None, feature_names, labels.name, None)
+        return LabelledTable(X, y, group_names(groups), feature_names, labels.name, groups.name)
+
+
+def read_points(
+    path: str | os.PathLike[str], *, features: Sequence[str] | None = None
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The features of a table and their names, chosen as in `read_labelled_table`."""
+    named = _named_keys(features)
+    with _naming(path):
+        return _points(read_sheet(Path(path), KNOWN_NAMES | named), features)
+
+
+def _points(
+    sheet: Sheet, features: Sequence[str] | None, *taken: Column | None
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    if features is None:
+        columns = default_features([column for column in sheet.columns if column not in taken])
+    else:
+        columns = [require_column(sheet.columns, [name], "feature") for name in features]
+    return number_matrix(columns, sheet.separator), tuple(column.name for column in columns)
+
+
+def _named_keys(features: Sequence[str] | None, *others: str | None) -> set[str]:
+    if features is not None and (isinstance(features, str) or not len(features)):
+        raise InputError(f"features must be a list of column names, not {features!r}")
+    keys = set()
+    for name in (*(() if features is None else features), *(n for n in others if n is not None)):
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"a column is chosen by its name, not by {name!r}")
+        if match_key(name) in keys:
+            raise InputError(f"column {name!r} is named twice among the features, label and group")
+        keys.add(match_key(name))
+    return keys
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put the file's name in front of whatever goes wrong with it."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
