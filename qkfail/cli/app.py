@@ -1,0 +1,56 @@
+"""The list of commands, and how errors become one line and an exit status."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from qkfail.cli.study import study
+from qkfail.errors import InputError, QkfailError
+
+FAILED, BAD_INPUT = 1, 2
+
+# Plain help, because formatting it with Rich takes longer than everything else together.
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(study)
+
+
+@app.callback(invoke_without_command=True)
+def root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Support vector machines on quantum kernels."""
+    if version:
+        from importlib import metadata
+
+        typer.echo(f"qkfail {metadata.version('qkfail')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    command = typer.main.get_command(app)
+    try:
+        return command.main(arguments, prog_name="qkfail", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        return _fail(error.format_message(), BAD_INPUT)
+    except InputError as error:
+        return _fail(str(error), BAD_INPUT)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        return _fail(cause, BAD_INPUT)
+    except QkfailError as error:
+        return _fail(str(error), FAILED)
+
+
+def _fail(message: str, status: int) -> int:
+    print("qkfail: error:", *message.splitlines(), file=sys.stderr)
+    return status

@@ -1,0 +1,156 @@
+"""The results in plain words. Every claim is computed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qkfail.experiments.comparison import published
+from qkfail.experiments.comparison.outcome import Model, Outcome, validation_means
+from qkfail.experiments.page import percent
+from qkfail.experiments.splits import Split
+from qkfail.experiments.style import power_of_ten
+
+Z_95 = 1.96
+NO_GROUPS = (
+    "The table has no group column, so only the random split was made. If rows come in related "
+    "sets (one specimen, one load path, one patient), these scores are too high: name the column "
+    "with --group to hold such sets out whole."
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    lead: str
+    detail: str
+
+
+def findings(outcome: Outcome) -> list[Finding]:
+    found = [_winner(outcome), _leak(outcome), _held_out(outcome), _large_penalty(outcome)]
+    return [finding for finding in [*found, _alignment(outcome)] if finding is not None]
+
+
+def summary(outcome: Outcome) -> str:
+    """For a terminal of any encoding."""
+    lines = ["Test accuracy of the kernel and C that cross-validation chose in each family"]
+    width = max(len(name) for name in outcome.results.kernel.unique())
+    for split in outcome.plan.splits:
+        lines.append(f"\n{split.title} ({len(split.train)} training, {len(split.test)} test rows)")
+        for model in [*outcome.chosen[split.name], None]:
+            test = outcome.test(split, model)
+            penalty = "" if model is None else f"C = {model.C:g}"
+            lines.append(f"  {test.kernel:<{width}}  {penalty:<11} {test.accuracy:.3f}")
+    if outcome.plan.data.groups is None:
+        lines.append("\nNo group column, so only the random split was made (see --group).")
+    gap = outcome.results.duality_gap.max()
+    lines.append(f"\n{outcome.svm_count} SVMs, largest relative duality gap {gap:.1e}")
+    return "\n".join(lines)
+
+
+def _winner(outcome: Outcome) -> Finding:
+    split = outcome.plan.splits[0]
+    quantum, classical = outcome.best(split, True), outcome.best(split, False)
+    first = quantum or classical
+    kind = "quantum" if quantum else "classical"
+    lead = f"The best {kind} kernel scores {_score(outcome, split, first)} on a random split."
+    detail = f"Cross-validation chose {outcome.model_label(split, first)}."
+    if quantum and classical:
+        lead_by = _clear_difference(outcome, (split, quantum), (split, classical))
+        verdict = "too close to call on this many test rows"
+        if lead_by:
+            verdict = f"clearly {'worse' if lead_by > 0 else 'better'}"
+        detail += (
+            f" The best classical kernel ({outcome.model_label(split, classical)}) scores "
+            f"{_score(outcome, split, classical)}, which is {verdict}."
+        )
+    if quantum and outcome.plan.comparable:
+        paper = published.table_1(published.HE2).iloc[-1]
+        detail += (
+            f" For its quantum kernel the paper prints {percent(paper.accuracy)}, and its recall "
+            f"and specificity imply {percent(paper.implied)}."
+        )
+    return Finding(lead, detail)
+
+
+def _leak(outcome: Outcome) -> Finding:
+    data, (split, *grouped) = outcome.plan.data, outcome.plan.splits
+    neighbour = _score(outcome, split, None)
+    seen = set(map(tuple, data.X[split.train]))
+    copies = np.mean([tuple(row) in seen for row in data.X[split.test]])
+    copied = f" {percent(copies)} are exact copies of a training row." if copies else ""
+    if data.groups is None:
+        lead = f"Copying the label of the nearest training row scores {neighbour}."
+        return Finding(lead, NO_GROUPS + copied.replace(" are", " of the test rows are"))
+    shared = np.isin(data.groups[split.test], data.groups[split.train]).mean()
+    drop = _clear_difference(outcome, (split, None), (grouped[0], None))
+    lead = "A nearest neighbour" if drop <= 0 else "That split leaks: a nearest neighbour"
+    return Finding(
+        f"{lead} scores {neighbour} on it.",
+        f"That baseline only copies the label of the closest training row. Of the test rows, "
+        f"{percent(shared)} belong to a {data.group_noun} that is also trained on.{copied}",
+    )
+
+
+def _held_out(outcome: Outcome) -> Finding | None:
+    if len(outcome.plan.splits) == 1:
+        return None
+    split, noun = outcome.plan.splits[1], outcome.plan.data.group_noun
+    bests = {"quantum": outcome.best(split, True), "classical": outcome.best(split, False)}
+    first, *second = (
+        f"best {kind} kernel scores {_score(outcome, split, model)}"
+        for kind, model in bests.items()
+        if model is not None
+    )
+    others = "".join(f"{text} and the " for text in second)
+    return Finding(
+        f"With whole {noun}s held out, the {first}.",
+        f"The {others}nearest neighbour scores {_score(outcome, split, None)}. "
+        f"These are the figures to expect on a {noun} that the model has never seen.",
+    )
+
+
+def _large_penalty(outcome: Outcome) -> Finding | None:
+    split, limit = outcome.plan.splits[0], published.QUANTUM_LARGEST_C
+    names = [candidate.name for candidate in outcome.plan.candidates if candidate.quantum]
+    means = validation_means(outcome.results, split)[names].max(axis=1)
+    within, beyond = means[means.index <= limit].max(), means[means.index > limit].max()
+    if not (outcome.plan.comparable and beyond > within):
+        return None
+    return Finding(
+        f"Solving beyond the paper's largest C adds {100 * (beyond - within):.1f} points.",
+        f"The paper could not fit quantum kernels above C = {power_of_ten(limit)}. On the random "
+        f"split their best validation accuracy is {percent(within)} up to there, and "
+        f"{percent(beyond)} with C up to {power_of_ten(means.index.max())}.",
+    )
+
+
+def _alignment(outcome: Outcome) -> Finding | None:
+    candidates = outcome.plan.candidates
+    fixed = {candidate.spec: candidate for candidate in candidates if not candidate.trained}
+    trained = [c for c in candidates if c.trained and c.quantum and c.spec in fixed]
+    if not (trained := [c for c in trained if not outcome.untrainable(c)]):
+        return None
+    split = outcome.plan.splits[0]
+    ends = [outcome.rows("alignment", split, c.name).alignment.iloc[[0, -1]] for c in trained]
+    before, after = np.mean(ends, axis=0)
+    best = validation_means(outcome.results, split).max()
+    gain = 100 * np.mean([best[c.name] - best[fixed[c.spec].name] for c in trained])
+    scope = f"Averaged over {len(trained)} circuits on" if len(trained) > 1 else "On"
+    return Finding(
+        f"Training the circuits changes validation accuracy by {gain:+.1f} points.".replace(
+            "-", "\N{MINUS SIGN}"
+        ),
+        f"{scope} the random split, it takes the kernel-target alignment from {before:.3f} to "
+        f"{after:.3f}. Each kernel is compared at its best C.",
+    )
+
+
+def _score(outcome: Outcome, split: Split, model: Model | None) -> str:
+    return percent(outcome.test(split, model).accuracy)
+
+
+def _clear_difference(outcome: Outcome, *pair: tuple[Split, Model | None]) -> float:
+    """The first test accuracy less the second, or 0 where their errors can explain it."""
+    first, second = (outcome.test(split, model) for split, model in pair)
+    difference = first.accuracy - second.accuracy
+    error = np.hypot(first.accuracy_stderr, second.accuracy_stderr)
+    return difference if abs(difference) > Z_95 * error else 0.0

@@ -1,0 +1,112 @@
+"""What a finished study knows, and the questions that its report asks of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from qkfail.experiments.comparison.candidates import BASELINE, Candidate
+from qkfail.experiments.comparison.plan import Plan
+from qkfail.experiments.splits import Split
+from qkfail.experiments.style import power_of_ten
+from qkfail.kernels import Kernel
+
+Kernels = dict[tuple[str, Candidate], Kernel]  # after training, by the split's name
+
+
+@dataclass(frozen=True)
+class Model:
+    candidate: Candidate
+    C: float
+
+
+def validation_means(results: pd.DataFrame, split: Split) -> pd.DataFrame:
+    """Accuracy averaged over the folds, with a row for each C and a column for each kernel."""
+    rows = results[(results.stage == "validation") & (results.split == split.name)]
+    return rows.pivot_table("accuracy", index="C", columns="kernel")
+
+
+def best_model(means: pd.DataFrame, among: Iterable[Candidate]) -> Model:
+    """The winner of cross-validation. Ties go to the smaller C, then to the earlier kernel."""
+    among = list(among)
+    models = [Model(candidate, C) for C in means.index for candidate in among]
+    return max(models, key=lambda model: round(means.at[model.C, model.candidate.name], 12))
+
+
+def families(candidates: Iterable[Candidate]) -> dict[str, list[Candidate]]:
+    """Classical families first."""
+    grouped: dict[str, list[Candidate]] = {}
+    for candidate in sorted(candidates, key=lambda candidate: candidate.quantum):
+        grouped.setdefault(candidate.family, []).append(candidate)
+    return grouped
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan
+    results: pd.DataFrame
+    kernels: Kernels
+    chosen: dict[str, list[Model]]  # for each split, the best of each family
+    extra: list[Model]
+    table_1: list[Model]  # those of the paper's table that this study has
+    svm_count: int
+
+    def rows(self, stage: str, split: Split, kernel: str, C: float | None = None) -> pd.DataFrame:
+        table = self.results
+        rows = table[
+            (table.stage == stage) & (table.split == split.name) & (table.kernel == kernel)
+        ]
+        return rows if C is None else rows[rows["C"] == C]
+
+    def model_rows(self, stage: str, split: Split, model: Model | None) -> pd.DataFrame:
+        """The rows of a model, or of the nearest neighbour."""
+        if model is None:
+            return self.rows(stage, split, BASELINE)
+        return self.rows(stage, split, model.candidate.name, model.C)
+
+    def test(self, split: Split, model: Model | None) -> pd.Series:
+        return self.model_rows("test", split, model).iloc[0]
+
+    def best(self, split: Split, quantum: bool | None = None) -> Model | None:
+        """The winner among the quantum kernels, the classical ones, or all."""
+        among = [c for c in self.plan.candidates if quantum in (None, c.quantum)]
+        return best_model(validation_means(self.results, split), among) if among else None
+
+    def label(self, split: Split, candidate: Candidate) -> str:
+        if candidate.quantum:
+            state = candidate.family.removeprefix(candidate.kind)
+            return f"{candidate.kind} {candidate.shape}".strip() + state
+        gamma = self.kernels[split.name, candidate].get_params()["gamma"]
+        return f"{candidate.kind}, {'aligned ' * candidate.trained}γ = {gamma:.3g}"
+
+    def model_label(self, split: Split, model: Model | None) -> str:
+        if model is None:
+            return BASELINE.capitalize()
+        return f"{self.label(split, model.candidate)}, C = {power_of_ten(model.C)}"
+
+    def untrainable(self, candidate: Candidate) -> bool:
+        """Whether none of the angles that the study trains can change the kernel."""
+        if not candidate.quantum or self.plan.study.alignment.bandwidth:
+            return False
+        return not candidate.kernel.trainable(self.plan.data.X.shape[1])["theta"].effective.any()
+
+    def kernel_records(self) -> list[dict[str, Any]]:
+        """All that is needed to build each kernel again and to scale its inputs."""
+        data, records = self.plan.data, []
+        for split in self.plan.splits:
+            for candidate in self.plan.candidates:
+                trainable = self.kernels[split.name, candidate].trainable(data.X.shape[1])
+                scaling = self.plan.scaling(split, candidate.quantum)
+                records.append(
+                    {
+                        "split": split.name,
+                        "kernel": candidate.name,
+                        "spec": candidate.spec,
+                        "values": {name: item.value.tolist() for name, item in trainable.items()},
+                        "features": data.feature_names,
+                        "offset": scaling.offset.tolist(),
+                        "factor": scaling.factor.tolist(),
+                    }
+                )
+        return records

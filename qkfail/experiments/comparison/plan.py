@@ -1,0 +1,79 @@
+"""Everything about a study that is known, and can be refused, before any work starts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from qiskit import QuantumCircuit
+
+from qkfail.errors import InputError
+from qkfail.experiments.comparison import published
+from qkfail.experiments.comparison.candidates import Candidate, make_candidates
+from qkfail.experiments.comparison.definition import Study
+from qkfail.experiments.data import Dataset, Scaling, fit_scaling, load_dataset
+from qkfail.experiments.splits import Split, make_splits
+from qkfail.learning.solver import require_psd
+
+_PROBED_ROWS = 200
+_MATRICES_IN_A_TASK = 7  # the Gram matrix, a fold's part of it, and the solver's copies
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    data: Dataset
+    splits: list[Split]
+    candidates: list[Candidate]
+
+    def scaling(self, split: Split, quantum: bool) -> Scaling:
+        return fit_scaling(self.data.X[split.train], angles=quantum)
+
+    def circuit(self, candidate: Candidate) -> QuantumCircuit:
+        """The embedding's circuit, which is empty for a classical kernel."""
+        if candidate.embedding is None:
+            return QuantumCircuit()
+        return candidate.embedding.template(self.data.X.shape[1]).circuit
+
+    @property
+    def task_bytes(self) -> int:
+        rows, width = len(self.data.y), max(self.circuit(c).num_qubits for c in self.candidates)
+        return _MATRICES_IN_A_TASK * 8 * rows**2 + 2 * 16 * 2**width * rows
+
+    @property
+    def comparable(self) -> bool:
+        """Whether the data is the paper's, so that its values belong beside ours."""
+        source = self.study.data
+        return (
+            self.data.built_in
+            and source.threshold in (None, published.THRESHOLD)
+            and len(self.splits[0].train) == published.TRAINING_ROWS
+        )
+
+
+def make_plan(study: Study) -> Plan:
+    candidates = make_candidates(study.kernels, study.seed)
+    data = load_dataset(study.data, study.seed)
+    plan = Plan(study, data, make_splits(data, study.splits, study.seed), candidates)
+    for split in plan.splits:
+        if not np.ptp(data.X[split.train], axis=0).any():
+            raise InputError(f"no feature of {data.name} varies among the training rows")
+    for candidate in candidates:
+        try:
+            _check(candidate, plan)
+        except InputError as error:
+            raise type(error)(f"kernel {candidate.name}: {error}") from None
+    return plan
+
+
+def _check(candidate: Candidate, plan: Plan) -> None:
+    # Asking what can be trained builds the circuit, which refuses an unused feature.
+    trainable = candidate.kernel.trainable(plan.data.X.shape[1])
+    if not candidate.quantum:
+        split = plan.splits[0]
+        rows = split.train[:: max(len(split.train) // _PROBED_ROWS, 1)]
+        require_psd(candidate.kernel(plan.scaling(split, False)(plan.data.X[rows])))
+    elif candidate.trained and not (
+        trainable["theta"].value.size or plan.study.alignment.bandwidth
+    ):
+        raise InputError(
+            "it has no angles to train: list it under kernels.fixed, or set alignment.bandwidth"
+        )

@@ -1,0 +1,111 @@
+"""The report of a comparison: its figures and tables, handed to the template."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from qkfail.circuits import fidelity_circuit
+from qkfail.experiments import pictures
+from qkfail.experiments.comparison import published, score_figures, selection_figures
+from qkfail.experiments.comparison.colours import model_look
+from qkfail.experiments.comparison.findings import findings
+from qkfail.experiments.comparison.outcome import Outcome, best_model, families, validation_means
+from qkfail.experiments.page import render_page
+from qkfail.experiments.style import figure_style, svg_address
+from qkfail.learning.metrics import SCORES
+
+_FAMILIES_IN_A_FIGURE = 3
+
+
+def render_report(outcome: Outcome, file: Path) -> str:
+    plan = outcome.plan
+    with figure_style():
+        figures = {name: svg_address(figure) for name, figure in _figures(outcome)}
+        circuits = list(_circuits(outcome))
+    untrainable = [c for c in plan.candidates if c.trained and outcome.untrainable(c)]
+    return render_page(
+        "comparison.html",
+        title=plan.study.title or f"Kernels compared on the {plan.data.name} data",
+        study_name=file.stem,
+        outcome=outcome,
+        plan=plan,
+        study=plan.study,
+        data=plan.data,
+        splits=plan.splits,
+        findings=findings(outcome),
+        figures=figures,
+        circuits=circuits,
+        most_gates=pictures.MOST_GATES,
+        untrainable=[f"{c.kind} {c.shape}".strip() for c in untrainable],
+        tables=list(_tables(outcome)),
+        colour=lambda model: model_look(outcome, model)["color"],
+        scores=SCORES,
+        worst_gap=outcome.results.duality_gap.max(),
+        published=published if plan.comparable else None,
+    )
+
+
+def _figures(outcome: Outcome) -> Iterator[tuple[str, Figure]]:
+    plan = outcome.plan
+    yield "test-accuracy", score_figures.headline_figure(outcome)
+    yield "data", pictures.data_figure(plan.data)
+    yield "splits", pictures.splits_figure(plan.data, plan.splits)
+    classical = [candidate for candidate in plan.candidates if not candidate.quantum]
+    quantum = [candidate for candidate in plan.candidates if candidate.quantum]
+    if trained := [candidate for candidate in classical if candidate.trained]:
+        yield "figure-5", selection_figures.history_figure(outcome, trained)
+    if trained := [candidate for candidate in quantum if candidate.trained]:
+        yield "figure-6", selection_figures.alignment_figure(outcome, trained)
+    if classical:
+        yield "figure-7", selection_figures.classical_figure(outcome, classical)
+    grouped = list(families(quantum).items())
+    for start in range(0, len(grouped), _FAMILIES_IN_A_FIGURE):
+        part = dict(grouped[start : start + _FAMILIES_IN_A_FIGURE])
+        name = f"figure-8-{start // _FAMILIES_IN_A_FIGURE + 1}" if start else "figure-8"
+        yield name, selection_figures.quantum_figure(outcome, part)
+    yield "figure-9", score_figures.curves_figure(outcome)
+    if outcome.table_1:
+        yield "table-1", score_figures.table_1_figure(outcome)
+
+
+def _circuits(outcome: Outcome) -> Iterator[dict[str, Any]]:
+    """The best circuit of each kind, and then how the smallest circuit measures a kernel entry."""
+    plan = outcome.plan
+    quantum = [candidate for candidate in plan.candidates if candidate.quantum]
+    means = validation_means(outcome.results, plan.splits[0])
+    drawn = []
+    for kind in dict.fromkeys(candidate.kind for candidate in quantum):
+        best = best_model(means, [c for c in quantum if c.kind == kind]).candidate
+        drawn.append((best, plan.circuit(best), False))
+    if quantum:
+        smallest = min(quantum, key=lambda candidate: len(plan.circuit(candidate)))
+        drawn.append((smallest, fidelity_circuit(smallest.embedding, plan.data.X.shape[1]), True))
+    for candidate, circuit, is_fidelity in drawn:
+        yield {
+            "name": f"{candidate.kind} {candidate.shape}".strip(),
+            "is_fidelity": is_fidelity,
+            "qubits": circuit.num_qubits,
+            "gates": len(circuit),
+            "image": svg_address(pictures.circuit_figure(circuit)),
+        }
+
+
+def _tables(outcome: Outcome) -> Iterator[dict[str, Any]]:
+    """Mean scores by training size: the paper's table 1, or else each split's best model."""
+    splits = outcome.plan.splits
+    columns = ["n_train", *SCORES]
+    for model in outcome.table_1:
+        ours, held_out = (
+            outcome.model_rows("table1", split, model).groupby("fraction")[columns].mean()
+            for split in splits
+        )
+        paper = published.table_1(model.candidate.name).add_prefix("paper_")
+        rows = ours.join(paper).assign(held_out=held_out.accuracy)
+        yield {"title": outcome.model_label(splits[0], model), "rows": rows.to_dict("records")}
+    for split in [] if outcome.table_1 else splits:
+        best = outcome.best(split)
+        rows = outcome.model_rows("curve", split, best).groupby("fraction")[columns].mean()
+        title = f"{split.title}: {outcome.model_label(split, best)}"
+        yield {"title": title, "rows": rows.to_dict("records")}

@@ -1,0 +1,100 @@
+"""Figures of test scores: the headline, the paper's figure 9, and its table 1."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from qkfail.experiments.comparison import published
+from qkfail.experiments.comparison.colours import model_look, shade
+from qkfail.experiments.comparison.findings import Z_95
+from qkfail.experiments.comparison.outcome import Outcome
+from qkfail.experiments.page import percent
+from qkfail.experiments.style import (
+    GREY,
+    INK,
+    add_legend,
+    new_figure,
+    percent_axis,
+    split_panels,
+)
+
+
+def headline_figure(outcome: Outcome) -> Figure:
+    """Each family's chosen model on the test rows, with a 95% interval."""
+    splits = outcome.plan.splits
+    names = [model.candidate.family for model in outcome.chosen[splits[0].name]]
+    panels = split_panels(splits, 1.9 + 0.5 * len(names))
+    for panel, split in zip(panels, splits, strict=True):
+        for row, model in enumerate([*outcome.chosen[split.name], None]):
+            test, look = outcome.test(split, model), model_look(outcome, model)
+            margin = Z_95 * test.accuracy_stderr
+            interval = max(test.accuracy - margin, 0), min(test.accuracy + margin, 1)
+            panel.plot(interval, [row, row], color=look["color"], linewidth=2.5, alpha=0.55)
+            panel.plot(test.accuracy, row, "o", color=look["color"], markersize=10, clip_on=False)
+            place = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
+            panel.annotate(percent(test.accuracy), (test.accuracy, row), weight="bold", **place)
+        panel.grid(axis="x")
+        panel.grid(False, axis="y")
+        panel.spines.left.set_visible(False)
+        panel.tick_params(axis="y", length=0, labelsize=13)
+        panel.set_xlabel("Test accuracy")
+    first = panels[0]
+    first.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    first.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    first.set_xlim(min(first.get_xlim()[0], 0.9), 1.005)
+    first.set_yticks(range(len(names) + 1), [*names, "Nearest neighbour"])
+    first.set_ylim(len(names) + 0.45, -0.75)
+    return first.figure
+
+
+def curves_figure(outcome: Outcome) -> Figure:
+    """Figure 9: test accuracy against the number of training rows."""
+    plan = outcome.plan
+    most = max(len({*chosen, *outcome.extra}) for chosen in outcome.chosen.values()) + 2
+    panels = split_panels(plan.splits, 4.3 + 0.25 * most)
+    for panel, split in zip(panels, plan.splits, strict=True):
+        chosen = outcome.chosen[split.name]
+        for model in dict.fromkeys([*chosen, *outcome.extra, None]):
+            look = model_look(outcome, model) | {"label": outcome.model_label(split, model)}
+            if model is not None and model not in chosen:
+                rank = outcome.extra.index(model)
+                look["color"] = shade(look["color"], int(rank % 2 == 0), 2)
+                look |= {"linestyle": "--", "linewidth": 1.6, "markerfacecolor": "white"}
+            _curve(panel, outcome.model_rows("curve", split, model), look)
+        if plan.comparable and split.name == "random":
+            label = "The paper's text on RBF: 80%, over 90%"
+            points = zip(*published.RBF_CURVE.items(), strict=True)
+            panel.plot(*points, "*", color=INK, markersize=14, label=label, zorder=4)
+        panel.set_xlabel("Training rows")
+        panel.legend(loc="upper left", bbox_to_anchor=(0, -0.19), labelspacing=0.3, borderpad=0)
+    percent_axis(panels[0], "Test accuracy")
+    return panels[0].figure
+
+
+def table_1_figure(outcome: Outcome) -> Figure:
+    """Our accuracy at the settings of table 1, beside the printed one and the implied one."""
+    split, figure = outcome.plan.splits[0], new_figure(4.6)
+    panels = figure.subplots(1, len(outcome.table_1), sharey=True, squeeze=False)[0]
+    for panel, model in zip(panels, outcome.table_1, strict=True):
+        paper = published.table_1(model.candidate.name)
+        look = model_look(outcome, model) | {"label": "This study", "zorder": 3}
+        _curve(panel, outcome.model_rows("table1", split, model), look)
+        label = "Paper, implied by recall and specificity"
+        panel.plot(paper.n_train, paper.implied, "*-", color=INK, lw=1, ms=10, label=label)
+        panel.plot(paper.n_train, paper.accuracy, "+--", color=GREY, lw=1, label="Paper, printed")
+        panel.set(title=outcome.model_label(split, model), xlabel="Training rows, with repeats")
+    percent_axis(panels[0], "Test accuracy")
+    return add_legend(figure, *panels[0].get_legend_handles_labels())
+
+
+def _curve(panel: Axes, rows: pd.DataFrame, look: dict[str, Any]) -> None:
+    """The mean over repeats, in a band of one standard deviation."""
+    by_size = rows.groupby("n_train").accuracy
+    mean, spread = by_size.mean(), by_size.std().fillna(0)
+    sizes = mean.index.to_numpy(int)
+    panel.plot(sizes, mean, **look)
+    panel.fill_between(sizes, mean - spread, mean + spread, color=look["color"], alpha=0.1, lw=0)
+    panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 4, 5, 10]))

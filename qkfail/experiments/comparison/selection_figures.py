@@ -1,0 +1,158 @@
+"""The paper's figures 5 to 8: alignment and cross-validation, all on training rows."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+
+from qkfail.experiments.comparison import published
+from qkfail.experiments.comparison.candidates import Candidate
+from qkfail.experiments.comparison.colours import family_look, model_look, shade
+from qkfail.experiments.comparison.outcome import Outcome, validation_means
+from qkfail.experiments.splits import Split
+from qkfail.experiments.style import (
+    GREY,
+    INK,
+    MARKERS,
+    ORANGE,
+    add_legend,
+    new_figure,
+    percent_axis,
+    power_of_ten,
+    split_panels,
+)
+from qkfail.kernels import RBF
+from qkfail.learning.alignment import target_alignment
+
+
+def history_figure(outcome: Outcome, trained: Sequence[Candidate]) -> Figure:
+    """Figure 5: the alignment of classical kernels as gamma is trained."""
+    plan = outcome.plan
+    panels = split_panels(plan.splits, 4.2)
+    for panel, split in zip(panels, plan.splits, strict=True):
+        for candidate in trained:
+            rows = outcome.rows("alignment", split, candidate.name)
+            look = family_look(outcome, candidate.family)
+            panel.plot(rows.step, rows.alignment, label=outcome.label(split, candidate), **look)
+        if plan.comparable and any(candidate.name == published.RBF for candidate in trained):
+            X = plan.scaling(split, quantum=False)(plan.data.X[split.train])
+            kernel, centered = RBF(published.GAMMA), plan.study.alignment.centered
+            level = target_alignment(kernel, X, plan.data.y[split.train], centered)
+            label = f"The paper's γ = {published.GAMMA}, on our rows"
+            panel.axhline(level, color=INK, linewidth=1.2, linestyle="--", label=label)
+        panel.set_xlabel("Adam step")
+        panel.legend(loc="lower right")
+    panels[0].set_ylabel("Kernel-target alignment")
+    panels[0].set_ylim(0, 1.12 * panels[0].get_ylim()[1])
+    return panels[0].figure
+
+
+def alignment_figure(outcome: Outcome, trained: Sequence[Candidate]) -> Figure:
+    """Figure 6: each circuit's alignment before and after training."""
+    panels = split_panels(outcome.plan.splits, 4.8)
+    one_kind = len({candidate.kind for candidate in trained}) == 1
+    names = [c.shape if one_kind and c.shape else f"{c.kind} {c.shape}" for c in trained]
+    places = np.arange(len(trained))
+    after_colour = family_look(outcome, trained[0].family)["color"] if one_kind else INK
+    before_colour = ORANGE if trained[0].kind == "HE2" and one_kind else "#aab0ba"
+    for panel, split in zip(panels, outcome.plan.splits, strict=True):
+        ends = np.array([outcome.rows("alignment", split, c.name).alignment for c in trained])
+        bars = [
+            panel.bar(places - 0.19, ends[:, 0], 0.38, color=before_colour),
+            panel.bar(places + 0.19, ends[:, 1], 0.38, color=after_colour),
+        ]
+        panel.set_xticks(places, names, rotation=90 if len(trained) > 4 else 0)
+        panel.set_xlim(-0.8, len(trained) - 0.2)
+    panels[0].set_ylabel("Kernel-target alignment")
+    return add_legend(panels[0].figure, bars, ["Before training", "After training"])
+
+
+def classical_figure(outcome: Outcome, candidates: Sequence[Candidate]) -> Figure:
+    """Figure 7: validation accuracy against C."""
+    panels = split_panels(outcome.plan.splits, 5.2)
+    looks = {}
+    for candidate, marker in zip(candidates, cycle(MARKERS[1:]), strict=False):
+        look = family_look(outcome, candidate.family) | {"linewidth": 3, "zorder": 3}
+        if not candidate.trained:
+            peers = [c for c in candidates if c.family == candidate.family and not c.trained]
+            colour = shade(look["color"], peers.index(candidate), len(peers))
+            look = {"color": colour, "marker": marker, "linewidth": 1.5, "linestyle": "--"}
+            look |= {"markerfacecolor": "white", "markersize": 6.5}
+        looks[candidate] = look
+    for panel, split in zip(panels, outcome.plan.splits, strict=True):
+        lines = _validation_panel(panel, outcome, split, looks)
+        panel.set_xlabel("Penalty C")
+    percent_axis(panels[0], "Validation accuracy")
+    names = [f"{c.kind}, aligned γ" if c.trained else outcome.label(split, c) for c in candidates]
+    return add_legend(panels[0].figure, lines, [*names, "Nearest neighbour"], columns=3)
+
+
+def quantum_figure(outcome: Outcome, grouped: dict[str, list[Candidate]]) -> Figure:
+    """Figure 8: a column for each family. Wider circuits are darker; markers tell the depth."""
+    splits = outcome.plan.splits
+    members = [candidate for family in grouped.values() for candidate in family]
+    widths = sorted({candidate.width for candidate in members if candidate.width})
+    depths = sorted({candidate.depth for candidate in members if candidate.depth})
+
+    def look(colour: str, width: int | None, depth: int | None) -> dict[str, Any]:
+        return {
+            "color": shade(colour, widths.index(width), len(widths)) if width else colour,
+            "marker": MARKERS[depths.index(depth) % len(MARKERS)] if depth else "",
+            "markersize": 4.5,
+            "linewidth": 1.4,
+        }
+
+    figure = new_figure(1.8 + 2.7 * len(splits))
+    grid = figure.subplots(len(splits), len(grouped), sharex=True, sharey=True, squeeze=False)
+    for column, (family, candidates) in zip(grid.T, grouped.items(), strict=True):
+        colour = family_look(outcome, family)["color"]
+        looks = {
+            candidate: look(colour, candidate.width, candidate.depth) for candidate in candidates
+        }
+        for panel, split in zip(column, splits, strict=True):
+            *_, neighbour = _validation_panel(panel, outcome, split, looks, most_ticks=5)
+        column[0].set_title(family)
+        column[-1].set_xlabel("Penalty C")
+
+    keys = {f"Width {w}": Line2D([], [], **look(GREY, w, None) | {"linewidth": 4}) for w in widths}
+    for depth in depths:
+        keys[f"Depth {depth}"] = Line2D([], [], linestyle="", **look(INK, None, depth))
+    keys["Nearest neighbour"] = neighbour
+    if outcome.plan.comparable:
+        for panel in grid[0]:
+            keys["The paper's range"] = _published_range(panel)
+    for panel, split in zip(grid[:, 0], splits, strict=True):
+        percent_axis(panel, f"{split.title}\nValidation accuracy")
+    return add_legend(figure, list(keys.values()), list(keys), columns=5, markerscale=1.4)
+
+
+def _validation_panel(
+    panel: Axes,
+    outcome: Outcome,
+    split: Split,
+    looks: dict[Candidate, dict[str, Any]],
+    most_ticks: int = 9,
+) -> list[Line2D]:
+    """A line for each kernel, then the nearest neighbour's."""
+    means = validation_means(outcome.results, split)
+    lines = [panel.plot(means[c.name], **look)[0] for c, look in looks.items()]
+    neighbour = outcome.model_rows("validation", split, None).accuracy.mean()
+    lines.append(panel.axhline(neighbour, **model_look(outcome, None) | {"marker": ""}))
+    panel.set_xscale("log")
+    ticks = means.index[:: -(-len(means) // most_ticks)]
+    panel.set_xticks(ticks, [power_of_ten(C) for C in ticks])
+    panel.minorticks_off()
+    return lines
+
+
+def _published_range(panel: Axes) -> Rectangle:
+    (low, high), left = published.QUANTUM_VALIDATION_RANGE, panel.get_xlim()[0]
+    width = max(published.QUANTUM_LARGEST_C - left, 0)
+    box = Rectangle((left, low), width, high - low, color="#8a92a0", alpha=0.2, linewidth=0)
+    panel.add_artist(box)
+    return box

@@ -1,0 +1,106 @@
+"""The `[data]` section of a study: the built-in open-hole data, or a user's table."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from qkfail.errors import InputError
+from qkfail.experiments.settings import RelativePath, Section
+from qkfail.files import positive_class, read_labelled_table
+from qkfail.laminate import load_open_hole
+
+_TABLE_KEYS = {"label", "features", "group"}
+_OPEN_HOLE_KEYS = {"rule", "threshold", "per_path", "recipe"}
+
+
+class DataSettings(Section):
+    table: RelativePath | None = None
+    label: str | None = None
+    features: list[str] | None = Field(default=None, min_length=1)
+    group: str | None = None
+    rule: str | None = None
+    threshold: float | None = None
+    per_path: int | None = None
+    recipe: str | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = set(self.model_dump(exclude_none=True))
+        if self.table is None and (stray := given & _TABLE_KEYS):
+            raise ValueError(f"{min(stray)!r} names a column, so it needs a 'table'")
+        if self.table is not None and (stray := given & _OPEN_HOLE_KEYS):
+            raise ValueError(f"{min(stray)!r} applies to the built-in data, not to a 'table'")
+        return self
+
+    def overridden(self, table: Path | None, label: str | None, group: str | None) -> Self:
+        """These settings with another table (and none of the old one's columns) or columns."""
+        base = self if table is None else type(self)().model_copy(update={"table": table})
+        columns = {k: v for k, v in {"label": label, "group": group}.items() if v is not None}
+        if columns and base.table is None:
+            raise InputError(f"--{min(columns)} names a column of your table, so it needs --data")
+        return base.model_copy(update=columns)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    X: np.ndarray
+    y: np.ndarray  # index into `classes`
+    classes: list[str]
+    positive: int | None  # the class that precision and recall are about; None: all, averaged
+    groups: np.ndarray | None  # numbered from 0
+    feature_names: list[str]
+    built_in: bool
+
+    @property
+    def group_noun(self) -> str:
+        return "load path" if self.built_in else "group"
+
+
+def load_dataset(settings: DataSettings, seed: int) -> Dataset:
+    if settings.table is None:
+        options = settings.model_dump(include=_OPEN_HOLE_KEYS, exclude_none=True)
+        data = load_open_hole(seed, **options)
+        X, labels, groups = data.X, np.where(data.failed, "failed", "safe"), data.paths
+        name, features = "open-hole plate", ["e11", "e22", "g12"]
+    else:
+        table = read_labelled_table(
+            settings.table, label=settings.label, features=settings.features, group=settings.group
+        )
+        X, labels, groups = table.X, table.y, table.groups
+        name, features = settings.table.name, list(table.feature_names)
+    classes, y = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise InputError(f"the {name} data has only one class, {str(classes[0])!r}")
+    positive = positive_class(classes)
+    return Dataset(
+        name=name,
+        X=np.asarray(X, dtype=float),
+        y=y,
+        classes=[str(label) for label in classes],
+        positive=None if positive is None else classes.tolist().index(positive),
+        groups=None if groups is None else np.unique(groups, return_inverse=True)[1],
+        feature_names=features,
+        built_in=settings.table is None,
+    )
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The map from features to a kernel's inputs: (X - offset) * factor."""
+
+    offset: np.ndarray
+    factor: np.ndarray
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        return (X - self.offset) * self.factor
+
+
+def fit_scaling(X: np.ndarray, angles: bool) -> Scaling:
+    """Scale the columns of `X` to [0, pi] if `angles`, and otherwise standardise them."""
+    span = np.ptp(X, axis=0)
+    offset, unit = (X.min(axis=0), span / np.pi) if angles else (X.mean(axis=0), X.std(axis=0))
+    return Scaling(offset, 1 / np.where(span > 0, unit, np.inf))  # a constant column says nothing

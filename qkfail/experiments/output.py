@@ -1,0 +1,67 @@
+"""A study's output folder, and the data files that go into it."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import pandas as pd
+
+from qkfail.errors import InputError
+from qkfail.files import write_atomically
+
+FORMAT = 1
+# What each file that a study writes holds near its start, and nobody else's file does.
+_SIGNATURES = {
+    "results.csv": b"qkfail_format,stage,",
+    "report.html": b'<meta name="generator" content="qkfail',
+    "kernels.json": b'"qkfail_format"',
+}
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def prepare_folder(out: Path, files: Iterable[Path]) -> Path:
+    """Check that `files` can go into `out` and replace nothing but a study's own.
+
+    Returns the folder for finished tasks.
+    """
+    store = out / "tasks"
+    for file in files:
+        if file.exists() and not _is_ours(file):
+            raise InputError(
+                f"{file} was not written by a study and would be replaced: "
+                "move it, or choose another output folder"
+            )
+    try:
+        for folder in (out, store):
+            folder.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=folder).close()
+    except OSError as error:
+        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"cannot write to the folder {folder}: {reason}") from None
+    return store
+
+
+def write_table(results: pd.DataFrame, file: Path) -> None:
+    table = results.copy()
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        table[column] = table[column].map(_as_text)
+    table.insert(0, "qkfail_format", FORMAT)
+    write_atomically(file, table.to_csv(index=False, lineterminator="\n"))
+
+
+def write_json(content: dict[str, Any], file: Path) -> None:
+    write_atomically(file, json.dumps({"qkfail_format": FORMAT} | content, indent=1) + "\n")
+
+
+def _is_ours(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return _SIGNATURES[file.name] in stream.read(500)
+
+
+def _as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from running a user's text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell

@@ -1,0 +1,104 @@
+"""Figures that any study can show: its data, its splits and its circuits."""
+
+from collections.abc import Sequence
+from itertools import combinations, cycle
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from qiskit import QuantumCircuit
+
+from qkfail.experiments.data import Dataset
+from qkfail.experiments.splits import Split
+from qkfail.experiments.style import (
+    BLUE,
+    GREY,
+    INK,
+    MARKERS,
+    PALETTE,
+    VERMILION,
+    WIDTH,
+    add_legend,
+    new_figure,
+    split_panels,
+)
+
+MOST_GATES = 120
+_STRAINS = ["Strain ε₁₁ (%)", "Strain ε₂₂ (%)", "Shear strain γ₁₂ (%)"]
+_GATES_IN_A_ROW = 20
+_MOST_CLASSES_NAMED = 12
+
+
+def data_figure(data: Dataset) -> Figure:
+    """Each pair of the first three features, coloured by class."""
+    X, names = _axes_of(data)
+    pairs = list(combinations(range(min(len(names), 3)), 2))
+    figure = new_figure(4.1)
+    colours = cycle((VERMILION, BLUE) if data.built_in else PALETTE)
+    marks = list(zip(data.classes, colours, cycle(MARKERS), strict=False))
+    for panel, (i, j) in zip(figure.subplots(1, len(pairs), squeeze=False)[0], pairs, strict=True):
+        dots = [
+            _dots(panel, X[data.y == code][:, [i, j]], colour, marker, 3.2 if len(X) > 500 else 5)
+            for code, (_, colour, marker) in enumerate(marks)
+        ]
+        panel.set(xlabel=names[i], ylabel=names[j])
+    if len(marks) <= _MOST_CLASSES_NAMED:
+        add_legend(figure, dots, data.classes, columns=4, markerscale=2)
+    return figure
+
+
+def splits_figure(data: Dataset, splits: Sequence[Split]) -> Figure:
+    """Where the test rows lie. Of the open-hole data, only the load paths without shear."""
+    X, names = _axes_of(data)
+    shown = np.abs(X[:, 2]) < 1e-6 if data.built_in else np.ones(len(X), dtype=bool)
+    panels = split_panels(splits, 4.9)
+    for panel, split in zip(panels, splits, strict=True):
+        train, test = (X[rows[shown[rows]], :2] for rows in (split.train, split.test))
+        dots = [_dots(panel, train, "#aab0ba", "o", 7), _dots(panel, test, INK, "x", 6)]
+        panel.set_xlabel(names[0])
+    panels[0].set_ylabel(names[1])
+    return add_legend(panels[0].figure, dots, ["Training row", "Test row"])
+
+
+def circuit_figure(circuit: QuantumCircuit) -> Figure:
+    """The circuit's first `MOST_GATES` gates, in rows of about equal length."""
+    shown = circuit.copy_empty_like()
+    shown.global_phase = 0
+    for gate in circuit.data[:MOST_GATES]:
+        shown.append(gate)
+    figure = Figure(figsize=(WIDTH, 100))  # tall, so that the width alone sets the scale
+    panel = figure.add_axes((0, 0, 1, 1))
+    soft = ("#dcebf5", INK)
+    colours = dict.fromkeys(shown.count_ops(), soft) | {"measure": ("#e7e9ed", INK)}
+    colours |= dict.fromkeys(["cx", "cz", "cp", "rzz", "swap", "ccx"], (BLUE, "#ffffff"))
+    colours |= dict.fromkeys(["crx", "cry", "crz"], (BLUE, "#ffffff"))
+    style = {"name": "iqp", "displaycolor": colours, "linecolor": GREY, "subfontsize": 10}
+    with matplotlib.rc_context({"text.parse_math": True}):  # Qiskit writes its labels as maths
+        shown.draw("mpl", ax=panel, style=style, fold=_GATES_IN_A_ROW)
+    figure.set_figheight(WIDTH * np.ptp(panel.get_ylim()) / np.ptp(panel.get_xlim()))
+    return figure
+
+
+def _axes_of(data: Dataset) -> tuple[np.ndarray, list[str]]:
+    if data.built_in:
+        return 100 * data.X, _STRAINS
+    if data.X.shape[1] == 1:
+        return np.column_stack([data.X, np.arange(len(data.X)) + 1]), [*data.feature_names, "Row"]
+    return data.X, data.feature_names
+
+
+def _dots(panel: Axes, points: np.ndarray, colour: str, marker: str, size: float) -> object:
+    panel.grid(False)
+    panel.locator_params(nbins=5)
+    (line,) = panel.plot(
+        *points.T,
+        linestyle="",
+        marker=marker,
+        markersize=size,
+        markeredgewidth=1.4 if marker == "x" else 0,
+        color=colour,
+        alpha=0.8,
+        rasterized=len(points) > 500,  # thousands of outlines would make the page slow
+    )
+    return line

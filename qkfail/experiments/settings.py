@@ -1,0 +1,90 @@
+"""Reading a study file into validated settings."""
+
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+
+from qkfail.errors import InputError
+
+BUILT_IN = Path(__file__).with_name("studies")
+
+
+class Section(BaseModel):
+    """A table of a study file. It takes no unknown key, and converts no value."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+Settings = TypeVar("Settings", bound=Section)
+
+
+def beside_study_file(path: str | Path, info: ValidationInfo) -> Path:
+    return (info.context or {}).get("folder", Path()) / Path(path).expanduser()
+
+
+RelativePath = Annotated[Path, Field(strict=False), AfterValidator(beside_study_file)]
+
+
+def find_study(name_or_file: str | Path) -> Path:
+    """The file of a built-in study, or the user's file."""
+    built_in = {file.stem: file for file in sorted(BUILT_IN.glob("*.toml"))}
+    if (name := str(name_or_file)) in built_in:
+        return built_in[name]
+    if not Path(name).is_file():
+        raise InputError(
+            f"{name!r} is neither a study file nor a built-in study ({', '.join(built_in)})"
+        )
+    return Path(name)
+
+
+def read_settings(file: Path, model: type[Settings]) -> Settings:
+    try:
+        content = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{file} is not a TOML file: {error}") from None
+    try:
+        return model.model_validate(content, context={"folder": file.parent})
+    except ValidationError as error:
+        # A misspelt key is the cause of the missing one, so it is named first.
+        first = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        raise InputError(f"{file}: {_describe(first, model)}") from None
+
+
+def _describe(fault: Mapping[str, Any], model: type[Section]) -> str:
+    names = [part for part in fault["loc"] if isinstance(part, str)]
+    key = ".".join(names)
+    if fault["type"] == "extra_forbidden":
+        return f"unknown key {key!r}; {_suggest(names, model)}"
+    if fault["type"] == "missing":
+        return f"the key {key!r} is missing"
+    if fault["type"] == "value_error":
+        return f"{key}: {fault['ctx']['error']}".removeprefix(": ")
+    wanted = {"model_type": "should be a table", "path_type": "should be a file name"}.get(
+        fault["type"], fault["msg"].split(" ", 1)[1].replace(" after validation, not 0", "")
+    )
+    return f"{key} {wanted}, not {fault['input']!r}"
+
+
+def _suggest(names: list[str], model: type[Section]) -> str:
+    *section, name = names
+    keys = _keys(model)
+    siblings = [key for key in keys if list(key[:-1]) == section]
+    for among in (siblings, keys):
+        by_name = {key[-1].lower(): key for key in among}
+        if close := get_close_matches(name.lower(), by_name, n=1, cutoff=0.7):
+            return f"did you mean {'.'.join(by_name[close[0]])!r}?"
+    return f"the keys here are {', '.join(key[-1] for key in siblings)}"
+
+
+def _keys(model: type[Section]) -> list[tuple[str, ...]]:
+    keys: list[tuple[str, ...]] = []
+    for name, field in model.model_fields.items():
+        keys.append((name,))
+        for kind in get_args(field.annotation) or [field.annotation]:
+            if isinstance(kind, type) and issubclass(kind, Section):
+                keys += [(name, *key) for key in _keys(kind)]
+    return keys

@@ -1,0 +1,64 @@
+"""Scores of a classifier's predictions."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qkfail.errors import InputError
+
+SCORES = ("accuracy", "jaccard", "precision", "recall", "specificity")
+
+
+def classification_scores(
+    truth: ArrayLike, predicted: ArrayLike, positive: Any = None
+) -> dict[str, float]:
+    """The five `SCORES` for the class `positive`, or else averaged over the classes that occur.
+
+    A class that is never predicted has precision 0. Any other score that no row bears on, such as
+    the recall of an absent class, is NaN, and is left out of an average.
+    """
+    truth, predicted = _paired(truth, predicted)
+    classes = np.union1d(truth, predicted) if positive is None else np.array([positive])
+    actual, called = truth[:, None] == classes, predicted[:, None] == classes
+    hits = (actual & called).sum(axis=0)
+    return {
+        "accuracy": float(np.mean(truth == predicted)),
+        "jaccard": _mean_ratio(hits, (actual | called).sum(axis=0)),
+        "precision": _mean_ratio(hits, called.sum(axis=0).clip(min=1)),
+        "recall": _mean_ratio(hits, actual.sum(axis=0)),
+        "specificity": _mean_ratio((~actual & ~called).sum(axis=0), (~actual).sum(axis=0)),
+    }
+
+
+def accuracy_stderr(
+    truth: ArrayLike, predicted: ArrayLike, groups: ArrayLike | None = None
+) -> float:
+    """Standard error of the accuracy, where rows of one group are not independent.
+
+    Without `groups` this is the binomial error. It is NaN for a single row or group.
+    """
+    truth, predicted = _paired(truth, predicted)
+    correct = truth == predicted
+    deviations = correct - correct.mean()
+    if groups is not None:
+        _, groups = _paired(truth, groups)
+        deviations = np.bincount(np.unique(groups, return_inverse=True)[1], weights=deviations)
+    if (count := len(deviations)) < 2:
+        return np.nan
+    return float(np.sqrt(deviations @ deviations * count / (count - 1)) / len(correct))
+
+
+def _paired(first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    first, second = np.asarray(first), np.asarray(second)
+    if first.ndim != 1 or first.shape != second.shape or not len(first):
+        raise InputError(
+            "scores need one value for each of at least one row, "
+            f"but the shapes are {first.shape} and {second.shape}"
+        )
+    return first, second
+
+
+def _mean_ratio(counts: np.ndarray, totals: np.ndarray) -> float:
+    defined = totals > 0
+    return float(np.mean(counts[defined] / totals[defined])) if defined.any() else np.nan
