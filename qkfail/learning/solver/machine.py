@@ -7,46 +7,145 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qkfail.learning.solver.definite import require_psd
-from qkfail.learning.solver.newton import solve_path
+from qkfail.checks import as_points, positive_number, real_array
+from qkfail.errors import InputError
+from qkfail.learning.solver.definite import as_gram, require_psd
+from qkfail.learning.solver.path import solve_path
+from qkfail.memory import require_memory
 
 
 @dataclass(frozen=True)
 class Machine:
+    """A two-class SVM for each pair of classes, in the order (0, 1), (0, 2), ..., (1, 2), ...
+
+    A positive decision value favours the first class of its pair.
+    """
+
     classes: np.ndarray
-    support: np.ndarray
-    coef: np.ndarray
-    intercept: np.ndarray
-    duality_gap: float
+    support: np.ndarray  # ascending indices of the training points that count
+    coef: np.ndarray  # (pairs, support vectors)
+    intercept: np.ndarray  # (pairs,)
+    duality_gap: float  # the largest (primal - dual) / primal among the pairs
+    n_points: int
+
+    def decision_values(self, rows: ArrayLike) -> np.ndarray:
+        """(M, pairs), from the (M, N) kernel values against all training points."""
+        matrix = as_points(rows, "the kernel matrix")
+        if matrix.shape[1] != self.n_points:
+            raise InputError(
+                f"the kernel matrix needs a column for each of the {self.n_points} training "
+                f"points, but has {matrix.shape[1]}"
+            )
+        return matrix[:, self.support] @ self.coef.T + self.intercept
 
     def predict(self, rows: ArrayLike) -> np.ndarray:
-        values = np.asarray(rows)[:, self.support] @ self.coef.T + self.intercept
-        votes = np.zeros((len(values), len(self.classes)))
-        for value, (i, j) in zip(values.T, combinations(range(len(self.classes)), 2), strict=True):
-            votes[:, i] += value > 0
-            votes[:, j] += value <= 0
-        return self.classes[votes.argmax(axis=1)]
+        return self.elect(self.decision_values(rows))
+
+    def elect(self, values: np.ndarray) -> np.ndarray:
+        """The class that wins most pairs; the first of them in a tie, as in libsvm."""
+        return self.classes[self.votes(values).argmax(axis=1)]
+
+    def votes(self, values: np.ndarray) -> np.ndarray:
+        """How many pairs each class wins: (M, classes)."""
+        first, second = self.members()
+        return (values > 0) @ first + (values <= 0) @ second
+
+    def members(self) -> np.ndarray:
+        """(2, pairs, classes): indicators of each pair's first class, and of its second."""
+        count = len(self.classes)
+        return np.eye(count)[np.array(np.triu_indices(count, 1))]
 
 
 def fit_path(
-    gram: np.ndarray, y: ArrayLike, Cs: Iterable[float], *, tol: float = 1e-6, checked: bool = False
+    gram: ArrayLike,
+    y: ArrayLike,
+    Cs: Iterable[float],
+    *,
+    tol: float = 1e-6,
+    weights: ArrayLike | None = None,
+    checked: bool = False,
 ) -> list[Machine]:
-    """A certified machine for each value of C."""
+    """A machine for each of `Cs`, in their order, with a relative duality gap of at most `tol`.
+
+    `weights` multiply C point by point. Pass `checked=True` only for a matrix, or a principal
+    submatrix of one, that has passed `require_psd`. Raises `ConvergenceError` on a miss.
+    """
+    Cs = [positive_number(C, "C") for C in Cs]
+    tol = as_tolerance(tol)
+    gram, labels = as_gram(gram), np.asarray(y)
+    size = len(gram)
+    if labels.shape != (size,):
+        raise InputError(f"y must hold {size} labels, one a row, but its shape is {labels.shape}")
+    weights = as_weights(weights, size, "weights")
+    classes = weighted_classes(labels, weights)
+    if not Cs:
+        return []
+    heaviest = float(weights.max())
+    if not 1e-100 <= min(Cs) * heaviest <= max(Cs) * heaviest <= 1e100:
+        raise InputError("C times the largest weight must lie between 1e-100 and 1e100")
+    require_memory(solver_bytes(size), f"an SVM on {size:,} points")
     if not checked:
         require_psd(gram)
-    Cs = list(Cs)
-    classes, codes = np.unique(y, return_inverse=True)
-    pairs = list(combinations(range(len(classes)), 2))
-    coef = np.zeros((len(Cs), len(pairs), len(gram)))
-    intercept, gap = np.zeros((2, len(Cs), len(pairs)))
-    for pair, (i, j) in enumerate(pairs):
-        rows = np.flatnonzero((codes == i) | (codes == j))
-        signs = np.where(codes[rows] == i, 1.0, -1.0)
-        block = gram if len(rows) == len(gram) else gram[np.ix_(rows, rows)]
-        for k, solution in enumerate(solve_path(block, signs, np.ones(len(rows)), Cs, tol)):
-            coef[k, pair, rows], intercept[k, pair], gap[k, pair] = solution
-    supports = [np.flatnonzero(c.any(axis=0)) for c in coef]
-    return [
-        Machine(classes, s, c[:, s], b, float(g.max()))
-        for s, c, b, g in zip(supports, coef, intercept, gap, strict=True)
-    ]
+
+    ascending = sorted(set(Cs))
+    pairs = list(combinations([(labels == label) & (weights > 0) for label in classes], 2))
+    coef = np.zeros((len(ascending), len(pairs), size))
+    intercept, gap = np.zeros((2, len(ascending), len(pairs)))
+    for pair, (first, second) in enumerate(pairs):
+        rows = np.flatnonzero(first | second)
+        block = gram if len(rows) == size else gram[np.ix_(rows, rows)]
+        signs = np.where(first[rows], 1.0, -1.0)
+        for k, found in enumerate(solve_path(block, signs, weights[rows], ascending, tol)):
+            coef[k, pair, rows] = found.coef
+            intercept[k, pair], gap[k, pair] = found.intercept, found.gap
+
+    machines = {}
+    for k, C in enumerate(ascending):
+        support = np.flatnonzero(coef[k].any(axis=0))
+        worst = float(gap[k].max())
+        machines[C] = Machine(classes, support, coef[k][:, support], intercept[k], worst, size)
+    return [machines[C] for C in Cs]
+
+
+def solver_bytes(size: int) -> int:
+    """The most that a fit takes beside its Gram matrix: four more, if all points are near."""
+    return 32 * size**2
+
+
+def as_tolerance(tol: float) -> float:
+    if positive_number(tol, "tol") >= 1:
+        raise InputError(f"tol is a relative duality gap, so it must be below 1, not {tol!r}")
+    return float(tol)
+
+
+def as_weights(weights: ArrayLike | None, size: int, name: str) -> np.ndarray:
+    if weights is None:
+        return np.ones(size)
+    array = real_array(weights, name)
+    if array.shape != (size,):
+        raise InputError(f"{name} must hold {size} values, one a row, not shape {array.shape}")
+    if array.min() < 0:
+        raise InputError(f"{name} must not be negative, but row {array.argmin()} has {array.min()}")
+    if not array.any():
+        raise InputError(f"{name} is zero for every row: at least one weight must be above zero")
+    return array
+
+
+def weighted_classes(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The sorted labels that have some weight. There must be two or more."""
+    classes = distinct_labels(labels[weights > 0])
+    if len(classes) < 2:
+        among = "" if weights.all() else " among the rows with some weight"
+        raise InputError(f"y has only one class ({classes[0]}){among}, and an SVM needs two")
+    return classes
+
+
+def distinct_labels(labels: np.ndarray) -> np.ndarray:
+    try:
+        classes = np.unique(labels)
+        missing = (classes != classes).any()
+    except TypeError:
+        raise InputError("y holds missing labels, or labels of mixed types") from None
+    if missing:
+        raise InputError("y holds a NaN")
+    return classes

@@ -1,189 +1,164 @@
+"""The proximal method of multipliers, with semismooth Newton steps.
+
+Each round minimises the primal with its hinges rounded off. There a point wants the coefficient
+clip(anchor + stiffness * residual), so only those near the margin add curvature and enter the
+linear system. Between rounds the anchor moves to the coefficients found and the stiffness grows.
+"""
+
 import numpy as np
-from scipy.linalg import blas, lapack
-from qkfail.errors import ConvergenceError
 
-P = dict(
-    grow=5.0,
-    w0=1.0,
-    w1=0.3,
-    pred=1,
-    inner=0.1,
-    warm=1,
-    v=0,
-    mode=3,
-    th=0.1,
-    cut=1e-3,
-    tmin=0.5,
-    boost=10,
-)
+from qkfail.learning.solver.certificate import EPSILON, Problem, Solution
+from qkfail.learning.solver.direction import newton_direction
+
+_MAX_ROUNDS = 60
+_MAX_STEPS = 4000
+_MAX_STEPS_A_ROUND = 200
+_LOOSE_ROUNDS = 20  # later rounds go on until no point changes sides
+_LOOSE_SHARE = 0.15  # of the points near the margin, that may still be changing sides
+_GROWTH = 5.0  # of the stiffness, each round
+_SETTLED_GROWTH = 50.0
+_MEMORY = 0.1  # how much of its distance from a bound a point remembers after a step
+_SMALLEST_SLOPE = 1e-4
+_POLISHED = 1e-11  # a gap not worth improving
 
 
-def times(K, v):
-    idx = v.nonzero()[0]
-    if len(idx) * 5 < len(v):
-        return v[idx] @ K[idx]
-    return blas.dsymv(1.0, K.T, v)
+class Newton:
+    """The state of one solve. `coef` and `intercept` are the model so far, feasible or not."""
 
+    def __init__(
+        self,
+        problem: Problem,
+        coef: np.ndarray,
+        intercept: float,
+        anchor: np.ndarray,
+        stiffness: float,
+    ) -> None:
+        self.problem = problem
+        self.coef, self.intercept = coef, intercept
+        self.anchor, self.stiffness = anchor, stiffness
+        self._residual = problem.targets(coef) - problem.values(coef) - intercept
+        self._recent = anchor
+        self._steps = 0
 
-def root(z, dz, lo, hi, w, a, b, t=1.0):
-    # a + b t + w.clip(z + t dz) = 0, increasing
-    left, right = 0.0, np.inf
-    wdz = w * dz
-    g0 = abs(a + w @ np.minimum(np.maximum(z, lo), hi))
-    for _ in range(60):
-        u = z + t * dz
-        c = np.minimum(np.maximum(u, lo), hi)
-        g = a + b * t + w @ c
-        if abs(g) <= 1e-3 * g0:
-            break
-        if g > 0:
-            right = t
-        else:
-            left = t
-        s = b + wdz @ (c == u)
-        t = t - g / s if s > 0 else -1
-        if not left < t < right:
-            t = (left + right) / 2 if right < np.inf else 2 * left
-    return t
-
-
-def balance(z, lo, hi):
-    knots = np.concatenate([lo - z, hi - z])
-    o = knots.argsort()
-    k = knots[o]
-    slope = np.cumsum(np.where(o < len(z), 1.0, -1.0))
-    tot = lo.sum() + np.concatenate([[0], np.cumsum(slope[:-1] * np.diff(k))])
-    return np.interp(0, tot, k)
-
-
-def step(K, beta, c, F, ridge):
-    d = c - beta
-    m = len(F)
-    if not m:
-        return d, times(K, d), 0.0
-    want = ridge * d[F]
-    d[F] = 0
-    d[F] = -(d.sum() + beta.sum()) / m
-    rows = K[F]
-    rhs = want - ridge * d[F] - rows @ d
-    A = rows.take(F, axis=1).T
-    u = A.mean(axis=0)
-    v = u - u.mean() / 2 - (A.trace() / m - u.mean()) / (2 * m)
-    A = blas.dsyr2(-1.0, v, np.ones(m), a=A, lower=1, overwrite_a=1)
-    A.flat[:: m + 1] += ridge
-    L, info = lapack.dpotrf(A, lower=1, overwrite_a=1, clean=0)
-    if info:
-        return None
-    z, e = lapack.dpotrs(L, np.array([rhs - rhs.mean(), np.ones(m)]).T, lower=1)[0].T
-    z -= e * (z.sum() / e.sum())
-    d[F] += z
-    Kd = times(K, d)
-    db = ((want - ridge * d[F] - Kd[F]) / ridge).sum() / (1 / ridge).sum()
-    return d, Kd + db, db
-
-
-def gap_of(K, y, U, c, b):
-    g = times(K, c)
-    m = y * (g + b) - 1
-    loss = U @ np.maximum(-m, 0)
-    return (np.abs(c) @ m + loss) / (c @ g / 2 + loss)
-
-
-def solve(K, y, U, tol, beta, b, c0, sigma):
-    lo, hi = np.minimum(y * U, 0), np.maximum(y * U, 0)
-    aim = y * (1 + tol * 1e-3)
-    r = aim - times(K, beta) - b
-    smax = 1e14 / K.diagonal().max()
-    best = (None, None, np.inf)
-    p = c0
-    w = np.zeros(len(y))
-    for outer in range(100):
-        for it in range(200):
-            z = c0 + sigma * r
-            c = np.minimum(np.maximum(z, lo), hi)
-            inside = c == z
-            if P["mode"] == 0:
-                w = np.maximum(w * P["th"], inside)
-            else:
-                w = np.divide(c - p, z - p, out=np.ones(len(y)), where=~inside)
-            w[w < P["cut"]] = 0
-            F = w.nonzero()[0]
-            if not len(F):
-                s = balance(z, lo, hi) / sigma
-                r = r + s
-                b -= s
-                z = c0 + sigma * r
-                c = np.minimum(np.maximum(z, lo), hi)
-                inside = c == z
-                w = inside * 1.0
-                F = inside.nonzero()[0]
-            out = step(K, beta, c, F, 1 / (sigma * w[F]))
-            if out is None:
-                sigma /= 10
-                smax = sigma
-                continue
-            d, df, db = out
-            z1 = z - sigma * df
-            c1 = np.minimum(np.maximum(z1, lo), hi)
-            wrong = c1 != c
-            wrong[F] = c1[F] != z1[F]
-            nw = np.count_nonzero(wrong)
-            t = 1.0
-            if nw:
-                t = (
-                    root(z, -sigma * df, lo, hi, -df, df @ beta, df @ d)
-                    if df @ (beta - c) < 0
-                    else 1.0
-                )
-            pn = np.clip(beta + d, lo, hi)
-            if P["mode"] == 1:
-                p = p + (1 - P["th"]) * (pn - p)
-            if P["mode"] == 2:
-                p = p + min(t, 1 - P["th"]) * (pn - p)
-            if P["mode"] == 3:
-                p = np.where((pn == lo) | (pn == hi), p + (1 - P["th"]) * (pn - p), pn)
-            beta = beta + t * d
-            r = r - t * df
-            b += t * db
-            if nw <= (P["inner"] * len(F) if outer < 20 else 0) and (nw == 0 or t > P["tmin"]):
+    def solve(self) -> Solution:
+        """The best solution found. The caller checks its gap."""
+        problem = self.problem
+        nothing = np.zeros(len(self.coef))
+        best = Solution(nothing, 0.0, np.inf, nothing)
+        # Beyond this, the ridge 1 / stiffness vanishes in the diagonal's round-off.
+        stiffest = 1 / (50 * EPSILON * max(float(problem.norms.min()) ** 2, 1e-200))
+        for number in range(_MAX_ROUNDS):
+            steps_before = self._steps
+            settled = self.round(_LOOSE_SHARE if number < _LOOSE_ROUNDS else 0)
+            if settled:
+                found = problem.certify(self.anchor)
+                stalled = found.gap >= best.gap / 4
+                best = min(found, best, key=lambda solution: solution.gap)
+                floor = max(_POLISHED, 32 * problem.round_off(found.coef))
+                if best.gap <= problem.tol and (stalled or best.gap <= min(floor, problem.tol / 2)):
+                    break
+                self.coef = found.coef
+                self._residual = problem.targets(found.coef) - found.values - self.intercept
+            if self._steps >= _MAX_STEPS:
                 break
-        z = c0 + sigma * r
-        c0 = np.clip(z, lo, hi)
-        free = c0 == z
-        if not nw:
-            c0[free] = beta[free]
-            c0 = np.clip(c0, lo, hi)
-            gap = gap_of(K, y, U, c0, b)
-            if abs(c0.sum()) < 1e-12 * np.abs(c0).sum():
-                if gap > best[2] / 2 and best[2] < tol:
-                    return best
-                if gap < best[2]:
-                    best = (c0, b, gap)
-                if gap < tol / 100:
-                    return best
-            r = aim - times(K, beta) - b
-        sigma = min(sigma * P["grow"] * (P["boost"] if it == 0 and not nw else 1), smax)
-    raise ConvergenceError(f"the SVM solver stopped at a duality gap of {best[2]:.1e}")
+            growth = _SETTLED_GROWTH if settled and self._steps == steps_before + 1 else _GROWTH
+            self.stiffness = min(self.stiffness * growth, stiffest)
+        return best
+
+    def round(self, share: float = _LOOSE_SHARE) -> bool:
+        """Step until few points change sides, then move the anchor. Says whether none did."""
+        for _ in range(_MAX_STEPS_A_ROUND):
+            changed, near, length = self._step()
+            if not changed or (changed <= share * near and length > 0.5):
+                break
+        pull = self._pull()
+        self.anchor = self.problem.clip(pull)
+        if not changed:
+            # The same numbers, but without the residual's round-off times the stiffness.
+            self.anchor = np.where(self.anchor == pull, self.problem.clip(self.coef), self.anchor)
+        return not changed
+
+    def _pull(self) -> np.ndarray:
+        return self.anchor + self.stiffness * self._residual
+
+    def _step(self) -> tuple[int, int, float]:
+        """One step: how many points a full one would move, how many were near, and its length."""
+        problem = self.problem
+        pull = self._pull()
+        wanted = problem.clip(pull)
+        slopes = self._slopes(pull, wanted)
+        if not slopes.any():
+            shift = _balancing_shift(problem, pull)
+            self._residual = self._residual + shift / self.stiffness
+            self.intercept -= shift / self.stiffness
+            pull = pull + shift
+            wanted = problem.clip(pull)
+            slopes = (wanted == pull).astype(float)
+        change, intercept_change, value_change = newton_direction(
+            problem.gram, self.coef, wanted, self.stiffness * slopes
+        )
+        pull_change = -self.stiffness * value_change
+        pull_after = pull + pull_change
+        wanted_after = problem.clip(pull_after)
+        near = slopes > 0
+        changed = int(np.count_nonzero(wanted_after != np.where(near, pull_after, wanted)))
+        length = 1.0
+        if changed:
+            length = _line_search(problem, self.coef, change, pull, pull_change)
+        reached = problem.clip(self.coef + change)
+        at_bound = (reached == problem.lower) | (reached == problem.upper)
+        self._recent = reached + _MEMORY * at_bound * (self._recent - reached)
+        self._steps += 1
+        self.coef = self.coef + length * change
+        self.intercept += length * intercept_change
+        self._residual = self._residual - length * value_change
+        return changed, int(np.count_nonzero(near)), length
+
+    def _slopes(self, pull: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """The slope of the clip: 1 inside the bounds, and outside them a secant from recent values.
+
+        With the true slope of 0, a point that has just left is forgotten, the next step overshoots
+        it, and at large C the steps shrink to one point each.
+        """
+        recent = self._recent
+        slopes = np.divide(
+            wanted - recent, pull - recent, out=np.ones(len(pull)), where=wanted != pull
+        )
+        slopes[slopes < _SMALLEST_SLOPE] = 0
+        return slopes
 
 
-def solve_path(K, y, w, Cs, tol):
-    out = {}
-    last = None
-    for C in sorted(set(Cs)):
-        if last is None:
-            z = np.zeros(len(y))
-            out[C] = solve(K, y, C * w, tol, z, 0.0, z, C / P["w0"] * 0.99)
-        else:
-            c, b, _ = out[last]
-            c0 = (
-                c * C / last
-                if P["warm"] == 1
-                else np.where(np.abs(c) == last * w, y * C * w, c)
-                if P["warm"] == 2
-                else c * 0
-                if P["warm"] == 3
-                else c
-            )
-            out[C] = solve(K, y, C * w, tol, c, b, c0, np.abs(c).max() * C / last / P["w1"])
-        last = C
-    return [out[C] for C in Cs]
+def _balancing_shift(problem: Problem, pull: np.ndarray) -> float:
+    """The constant that, added to `pull`, makes the clipped values sum to zero."""
+    kinks = np.concatenate([problem.lower - pull, problem.upper - pull])
+    order = kinks.argsort()
+    inside = np.cumsum(np.where(order < len(pull), 1, -1))[:-1]
+    totals = np.cumsum(np.append(problem.lower.sum(), inside * np.diff(kinks[order])))
+    return float(np.interp(0, totals, kinks[order]))
+
+
+def _line_search(
+    problem: Problem,
+    coef: np.ndarray,
+    change: np.ndarray,
+    pull: np.ndarray,
+    pull_change: np.ndarray,
+) -> float:
+    """Where the objective's piecewise linear derivative along the step reaches zero."""
+    at_start = pull_change @ (problem.clip(pull) - coef)
+    if at_start >= 0:
+        return 1.0
+    curvature, squares = max(-pull_change @ change, 0), pull_change**2
+    length, short, long = 1.0, 0.0, 4.0
+    for _ in range(60):
+        moved = pull + length * pull_change
+        wanted = problem.clip(moved)
+        derivative = pull_change @ (wanted - coef) + length * curvature
+        if abs(derivative) <= -1e-3 * at_start or long - short <= 1e-3 * long:
+            break
+        short, long = (short, length) if derivative > 0 else (length, long)
+        slope = curvature + squares @ (wanted == moved)
+        length = length - derivative / slope if slope > 0 else long
+        if not short < length < long:
+            length = (short + long) / 2
+    return length

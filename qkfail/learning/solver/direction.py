@@ -1,0 +1,65 @@
+"""The linear system of one Newton step, on the points near the margin.
+
+Every matrix product here goes through SciPy's BLAS. NumPy's has its own thread pool, and a loop
+that alternates between the two leaves each waiting for the other's spinning threads.
+"""
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from qkfail.errors import ConvergenceError
+from qkfail.learning.solver.certificate import EPSILON
+from qkfail.learning.solver.definite import centre_in_place
+
+
+def newton_direction(
+    gram: np.ndarray, coef: np.ndarray, wanted: np.ndarray, slopes: np.ndarray
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """Changes in the coefficients, the intercept and the decision values.
+
+    They make coef + change = wanted - slopes * (change in value), and that sums to zero.
+    """
+    change = wanted - coef
+    near = slopes.nonzero()[0]
+    if not len(near):
+        return change, 0.0, _times(gram, change)
+    ridge = 1 / slopes[near]
+    aim = ridge * change[near]
+    # Start from a change that restores the zero sum, then solve for the part that keeps it.
+    change[near] = 0
+    share = slopes[near] / slopes.sum()
+    start = -(change.sum() + coef.sum()) * share
+    rows = gram[near]
+    values = _times(gram, change)
+    block = rows.take(near, axis=1).T
+    right = aim - ridge * start - values[near] - blas.dsymv(1.0, block, start)
+    change[near] = start + _solve_zero_sum(block, ridge, right - share @ right)
+    values += blas.dgemv(1.0, rows.T, change[near])
+    intercept = float(share @ (aim - ridge * change[near] - values[near]))
+    return change, intercept, values + intercept
+
+
+def _times(gram: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    used = vector.nonzero()[0]
+    if not len(used):
+        return np.zeros(len(gram))
+    if 6 * len(used) < len(gram):
+        return blas.dgemv(1.0, gram[used].T, vector[used])
+    return blas.dsymv(1.0, gram.T, vector)
+
+
+def _solve_zero_sum(block: np.ndarray, ridge: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The x that sums to zero with (block + diag(ridge)) x = right + a constant."""
+    floor = EPSILON * np.abs(block.diagonal())
+    centre_in_place(block)
+    diagonal = block.diagonal() + ridge
+    for _ in range(16):
+        np.fill_diagonal(block, diagonal + floor)
+        factor, failed = lapack.dpotrf(block, lower=1, clean=0)
+        if not failed:
+            sides = np.array([right, np.ones(len(right))]).T
+            solution, by_constant = lapack.dpotrs(factor, sides, lower=1)[0].T
+            return solution - by_constant * (solution.sum() / by_constant.sum())
+        # Round-off has left negative eigenvalues larger than the ridge.
+        floor = 30 * np.maximum(floor, ridge.min())
+    raise ConvergenceError("the SVM solver could not factor the kernel matrix")

@@ -1,0 +1,199 @@
+"""A scikit-learn classifier whose every fit is certified by its duality gap."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from qkfail.checks import one_of, positive_number, real_array, require_contrast
+from qkfail.errors import InputError
+from qkfail.kernels import RBF, Kernel, Laplacian, QuantumKernel
+from qkfail.learning.observable import weighted_projectors
+from qkfail.learning.solver import Machine, fit_path, require_psd
+from qkfail.learning.solver.definite import as_gram, clip_spectrum, find_fault
+from qkfail.learning.solver.machine import as_tolerance, solver_bytes
+from qkfail.learning.svc_input import new_points, training_set
+from qkfail.memory import require_memory
+
+_ENTRIES_AT_ONCE = 2**23
+
+
+class KernelSVC(ClassifierMixin, BaseEstimator):
+    """A support vector classifier that reaches its tolerance or raises `ConvergenceError`.
+
+    `kernel` is a kernel object, a callable, "precomputed", or None for an RBF with SVC's
+    gamma="scale". `tol` bounds the relative duality gap, which `duality_gap_` reports. A matrix
+    that is not symmetric and positive semidefinite is refused, unless `repair="clip"`. The other
+    parameters, and the fitted attributes, are those of scikit-learn's `SVC`.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | Callable[..., ArrayLike] | str | None = None,
+        C: float = 1.0,
+        *,
+        tol: float = 1e-6,
+        class_weight: dict[Any, float] | str | None = None,
+        decision_function_shape: str = "ovr",
+        repair: str | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.C = C
+        self.tol = tol
+        self.class_weight = class_weight
+        self.decision_function_shape = decision_function_shape
+        self.repair = repair
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        # If this fit fails, the last one's model must not answer for the new data.
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_machine"]:
+            delattr(self, name)
+        self._check_parameters()
+        points, labels, weights, costs = training_set(self, X, y, sample_weight, self.class_weight)
+        whole_numbers, points = points.dtype.kind in "iu", real_array(points, "X")
+        size = len(points)
+        require_memory(8 * size**2 + solver_bytes(size), f"an SVM on {size:,} points")
+
+        kernel = _scaled_rbf(points, weights) if self.kernel is None else self.kernel
+        kernel = clone(kernel, safe=False)
+        gram = as_gram(points if _is_precomputed(kernel) else _evaluate(kernel, points))
+        require_contrast(gram)
+        kept = None
+        if self._needs_repair(kernel, gram, whole_numbers):
+            gram, kept = clip_spectrum(gram)
+        (machine,) = fit_path(gram, labels, [self.C], tol=self.tol, weights=costs, checked=True)
+
+        self.kernel_, self.repaired_ = kernel, kept is not None
+        self._points = np.empty((0, 0)) if _is_precomputed(kernel) else points.copy()
+        self._publish(machine, labels)
+        self._machine = machine if kept is None else _projected(machine, kept)
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        values = self._pair_values(X)
+        return self._machine.elect(values)
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """As SVC's: with two classes, one value a row, positive for `classes_[1]`."""
+        values = self._pair_values(X)
+        if len(self.classes_) == 2:
+            return -values[:, 0]
+        if one_of(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo")) == "ovo":
+            return values
+        first, second = self._machine.members()
+        confidence = values @ (first - second)
+        # Squashed into (-1/3, 1/3), so that it breaks ties but never outweighs a vote.
+        return self._machine.votes(values) + confidence / (3 * (np.abs(confidence) + 1))
+
+    def observable(self) -> np.ndarray:
+        """The Hermitian O, in Qiskit's order, with decision value <psi(x)|O|psi(x)> + intercept.
+
+        With more than two classes, a stack of them: one for each pair, in `intercept_`'s order.
+        """
+        check_is_fitted(self)
+        if not isinstance(self.kernel_, QuantumKernel):
+            raise InputError(f"only a QuantumKernel has an observable, not {self.kernel_!r}")
+        machine = self._machine
+        stack = weighted_projectors(self.kernel_, self._points[machine.support], machine.coef)
+        return np.negative(stack[0], out=stack[0]) if len(stack) == 1 else stack
+
+    def _check_parameters(self) -> None:
+        kernel = self.kernel
+        usable = kernel is None or _is_precomputed(kernel) or callable(kernel)
+        if not usable or isinstance(kernel, type):
+            raise InputError(
+                "kernel must be a kernel object such as RBF() or QuantumKernel(embedding), "
+                f'a callable, "precomputed" or None, not {" ".join(repr(kernel).split())[:60]}'
+            )
+        positive_number(self.C, "C")
+        as_tolerance(self.tol)
+        one_of(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo"))
+        one_of(self.repair, "repair", ("clip", None))
+
+    def _needs_repair(self, kernel: Any, gram: np.ndarray, whole_numbers: bool) -> bool:
+        """Raises if `gram` needs a repair that was not asked for."""
+        if type(kernel) in (RBF, Laplacian):  # positive semidefinite on any points
+            return False
+        allowed = self.repair is not None
+        if whole_numbers and _is_precomputed(kernel):
+            # Storing a sound matrix as integers moves its eigenvalues by up to about sqrt(N).
+            rounding = min(np.sqrt(len(gram)), max(gram.diagonal().mean(), 0) / 4)
+            allowed = allowed or not find_fault(gram, rounding)
+        if not allowed:
+            require_psd(gram)
+        return allowed and find_fault(gram) is not None
+
+    def _publish(self, machine: Machine, labels: np.ndarray) -> None:
+        """Set the fitted attributes, in libsvm's layout."""
+        count = len(machine.classes)
+        owners = np.searchsorted(machine.classes, labels[machine.support])
+        order = owners.argsort(kind="stable")
+        owners, coef = owners[order], machine.coef[:, order]
+        dual_coef = np.zeros((count - 1, len(order)))
+        for row, first, second in zip(coef, *np.triu_indices(count, 1), strict=True):
+            dual_coef[second - 1, owners == first] = row[owners == first]
+            dual_coef[first, owners == second] = row[owners == second]
+        sign = -1 if count == 2 else 1
+        self.classes_, self.duality_gap_ = machine.classes, machine.duality_gap
+        self.dual_coef_, self.intercept_ = sign * dual_coef, sign * machine.intercept
+        self.support_ = machine.support[order].astype(np.int32)
+        self.n_support_ = np.bincount(owners, minlength=count).astype(np.int32)
+        self.support_vectors_ = self._points[self.support_] if self._points.size else self._points
+
+    def _pair_values(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self)
+        points, machine, kernel = new_points(self, X), self._machine, self.kernel_
+        if _is_precomputed(kernel):
+            return machine.decision_values(points)
+        # A plain callable may rely on Y being the whole training set, as it is with SVC.
+        sparse = isinstance(kernel, Kernel)
+        training = self._points[machine.support] if sparse else self._points
+        columns = slice(None) if sparse else machine.support
+        rows = max(_ENTRIES_AT_ONCE // len(training), 1)
+        parts = [
+            _evaluate(kernel, points[start : start + rows], training)[:, columns] @ machine.coef.T
+            for start in range(0, len(points), rows)
+        ]
+        return np.concatenate(parts) + machine.intercept
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_machine")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = _is_precomputed(self.kernel)
+        return tags
+
+
+def _is_precomputed(kernel: object) -> bool:
+    return isinstance(kernel, str) and kernel == "precomputed"
+
+
+def _scaled_rbf(points: np.ndarray, weights: np.ndarray) -> RBF:
+    """SVC's gamma="scale", counting a row as often as its weight says."""
+    mean = np.average(points.mean(axis=1), weights=weights)
+    variance = np.average(((points - mean) ** 2).mean(axis=1), weights=weights)
+    return RBF(gamma=float(1 / (points.shape[1] * variance)) if variance else 1.0)
+
+
+def _evaluate(kernel: Any, X: np.ndarray, Y: np.ndarray | None = None) -> np.ndarray:
+    other = X if Y is None else Y
+    values = kernel(X) if Y is None and isinstance(kernel, Kernel) else kernel(X, other)
+    matrix = real_array(values, "the kernel's result")
+    if matrix.shape != (len(X), len(other)):
+        raise InputError(
+            f"the kernel must return a row for each point of X and a column for each point of Y, "
+            f"shape {(len(X), len(other))}, but returned shape {matrix.shape}"
+        )
+    return matrix
+
+
+def _projected(machine: Machine, kept: np.ndarray) -> Machine:
+    """The machine that first projects kernel rows on the eigenvectors `kept`, as training did."""
+    coef = machine.coef @ kept[machine.support] @ kept.T
+    return replace(machine, support=np.arange(machine.n_points), coef=coef)
