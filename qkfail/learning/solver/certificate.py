@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas
 
 EPSILON = float(np.finfo(float).eps)
 _ROWS_AT_ONCE = 128
@@ -53,8 +52,8 @@ class Problem:
 
     def values(self, coef: np.ndarray) -> np.ndarray:
         """gram @ coef, with more than double precision where the tolerance calls for it."""
-        if self.round_off(coef) < self.tol / 100:
-            return blas.dgemv(1.0, self.gram.T, coef, trans=1)
+        if self.round_off(coef) <= self.tol / 100:
+            return self.gram @ coef
         return _precise_product(self.gram, coef)
 
     def certify(self, coef: np.ndarray) -> Solution:
@@ -88,8 +87,7 @@ def _precise_product(gram: np.ndarray, coef: np.ndarray) -> np.ndarray:
     parts = []
     for start in range(0, len(gram), _ROWS_AT_ONCE):
         head, tail = _split(gram[start : start + _ROWS_AT_ONCE].take(support, axis=1), bits)
-        rest = np.einsum("ij,j", head, coef_tail) + np.einsum("ij,j", tail, coef[support])
-        parts.append(np.einsum("ij,j", head, coef_head) + rest)
+        parts.append(head @ coef_head + (head @ coef_tail + tail @ coef[support]))
     return np.concatenate(parts)
 
 

@@ -1,8 +1,4 @@
-"""The linear system of one Newton step, on the points near the margin.
-
-Every matrix product here goes through SciPy's BLAS. NumPy's has its own thread pool, and a loop
-that alternates between the two leaves each waiting for the other's spinning threads.
-"""
+"""The linear system of one Newton step, on the points near the margin."""
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -34,17 +30,15 @@ def newton_direction(
     block = rows.take(near, axis=1).T
     right = aim - ridge * start - values[near] - blas.dsymv(1.0, block, start)
     change[near] = start + _solve_zero_sum(block, ridge, right - share @ right)
-    values += blas.dgemv(1.0, rows.T, change[near])
+    values += change[near] @ rows
     intercept = float(share @ (aim - ridge * change[near] - values[near]))
     return change, intercept, values + intercept
 
 
 def _times(gram: np.ndarray, vector: np.ndarray) -> np.ndarray:
     used = vector.nonzero()[0]
-    if not len(used):
-        return np.zeros(len(gram))
     if 6 * len(used) < len(gram):
-        return blas.dgemv(1.0, gram[used].T, vector[used])
+        return vector[used] @ gram[used]
     return blas.dsymv(1.0, gram.T, vector)
 
 
