@@ -6,6 +6,7 @@ from scipy.linalg import blas, eigh, lapack
 
 from qkfail.checks import as_points
 from qkfail.errors import InputError
+from qkfail.learning.solver.threads import one_thread
 from qkfail.memory import require_memory
 
 # Round-off allowed in each entry, relative to the largest.
@@ -45,9 +46,10 @@ def find_fault(gram: np.ndarray, slack: float = 0.0) -> str | None:
         if np.abs(gram[rest, rows] - gram[rows, rest].T).max() > slack:
             return "symmetric"
     centred = gram.copy().T
-    centre_in_place(centred)
-    np.fill_diagonal(centred, centred.diagonal() + slack)
-    _, failed = lapack.dpotrf(centred, lower=1, clean=0, overwrite_a=1)
+    with one_thread():
+        centre_in_place(centred)
+        np.fill_diagonal(centred, centred.diagonal() + slack)
+        _, failed = lapack.dpotrf(centred, lower=1, clean=0, overwrite_a=1)
     return "positive semidefinite" if failed else None
 
 

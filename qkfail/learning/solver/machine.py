@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from qkfail.checks import as_points, positive_number, real_array
 from qkfail.errors import InputError
 from qkfail.learning.solver.definite import as_gram, require_psd
 from qkfail.learning.solver.path import solve_path
+from qkfail.learning.solver.threads import one_thread
 from qkfail.memory import require_memory
 
 
@@ -97,8 +96,7 @@ def fit_path(
         rows = np.flatnonzero(first | second)
         block = gram if len(rows) == size else gram[np.ix_(rows, rows)]
         signs = np.where(first[rows], 1.0, -1.0)
-        # Hundreds of small factorisations: on a busy machine, threads only wait for each other.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_thread():
             solutions = list(solve_path(block, signs, weights[rows], ascending, tol))
         for k, found in enumerate(solutions):
             coef[k, pair, rows] = found.coef
@@ -110,11 +108,6 @@ def fit_path(
         worst = float(gap[k].max())
         machines[C] = Machine(classes, support, coef[k][:, support], intercept[k], worst, size)
     return [machines[C] for C in Cs]
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def solver_bytes(size: int) -> int:

@@ -55,7 +55,9 @@ class Newton:
                 stalled = found.gap >= best.gap / 4
                 best = min(found, best, key=lambda solution: solution.gap)
                 floor = max(_POLISHED, 32 * problem.round_off(found.coef))
-                if best.gap <= problem.tol and (stalled or best.gap <= min(floor, problem.tol / 2)):
+                if best.gap <= problem.tol and (
+                    stalled or best.gap <= min(floor, problem.tol / 10)
+                ):
                     break
                 self.coef = found.coef
                 self._residual = problem.targets(found.coef) - found.values - self.intercept
