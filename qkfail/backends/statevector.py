@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 
 from qkfail.backends.protocol import Request, Result, Side
 from qkfail.simulation.overlaps import fidelities, fidelity_costates
-from qkfail.simulation.states import pull_back, require_room_for_states, simulate
+from qkfail.simulation.states import Simulation, require_room_for_states, simulate
 
 
 class Statevector(BaseEstimator):
@@ -33,10 +33,9 @@ class Statevector(BaseEstimator):
 
     def linearize(self, side: Side) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         require_room_for_states(side.circuit.width, len(side), 8 * len(side) ** 2, copies=3)
-        states = simulate(side.circuit, side.values)
+        run = Simulation(side.circuit, side.values)
 
         def gradient(gram_gradient: np.ndarray) -> np.ndarray:
-            costates = fidelity_costates(states, gram_gradient)
-            return pull_back(side.circuit, side.values, states, costates)
+            return run.pull_back(fidelity_costates(run.states, gram_gradient))
 
-        return fidelities(states), gradient
+        return fidelities(run.states), gradient

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stderr
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit, qasm3
@@ -15,7 +16,7 @@ from qkfail.circuits.embeddings import Embedding, TrainableEmbedding
 from qkfail.circuits.template import Template
 from qkfail.errors import InputError
 
-CircuitSource = QuantumCircuit | str | PathLike[str]
+CircuitSource: TypeAlias = QuantumCircuit | str | PathLike[str]
 
 # x, x0, x_0, x[0], and _x_0_, which is how Qiskit writes x[0] in OpenQASM.
 _FEATURE_NAME = re.compile(r"_?x[\[_]?\d*[\]_]?", re.IGNORECASE)
@@ -96,7 +97,9 @@ def _require_no_gap(features: list[Parameter]) -> None:
     numbers = {int(parts[1]) for parts in numbered if len(parts) > 1}
     for number in sorted(numbers)[:-1]:
         if number + 1 not in numbers:
-            raise InputError(f"the feature x{number + 1} is unused: no gate of the circuit reads it")
+            raise InputError(
+                f"the feature x{number + 1} is unused: no gate of the circuit reads it"
+            )
 
 
 def _load_qasm(path: str | PathLike[str]) -> QuantumCircuit:

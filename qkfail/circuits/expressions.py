@@ -1,49 +1,63 @@
-"""Qiskit's angle expressions, evaluated and differentiated for many rows of values at once."""
+"""Qiskit's angle expressions, evaluated and differentiated for many rows of values at once.
 
-from collections.abc import Sequence
-from functools import cached_property
+Qiskit binds one row at a time, and its symbolic derivatives can grow without bound. So each
+expression is replayed on NumPy arrays, and differentiated exactly by a complex step.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from qiskit.circuit import Parameter, ParameterExpression
+from qiskit.circuit.parameterexpression import op_code_to_method
 
 from qkfail.errors import InputError
 
-Angle = ParameterExpression | float
-_Polynomial = dict[tuple[Parameter, ...], float]
-_MAX_DEGREE = 3
+_Function = Callable[[list[np.ndarray]], Any]  # of the columns that the expression reads
+_STEP = 1e-30
+_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+    "__add__": np.add,
+    "__sub__": np.subtract,
+    "__mul__": np.multiply,
+    "__truediv__": np.divide,
+    "__pow__": np.power,
+    "__rsub__": lambda a, b: np.subtract(b, a),
+    "__rtruediv__": lambda a, b: np.divide(b, a),
+    "__rpow__": lambda a, b: np.power(b, a),
+}
+_UNARY: dict[str, Callable[[Any], Any]] = {
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "arcsin", "arccos", "arctan")},
+    "exp": np.exp,
+    "log": np.log,
+    # Written so that a tiny imaginary part passes through as it would through an analytic function.
+    "abs": lambda z: z * np.sign(np.real(z)),
+    "sign": lambda z: np.sign(np.real(z)),
+    "conjugate": lambda z: z,
+}
 
 
 class Expressions:
-    """A vector function from parameter values (rows, parameters) to angles (rows, expressions).
+    """A vector function from parameter values (rows, parameters) to angles (rows, expressions)."""
 
-    Polynomials, which nearly all embeddings use, become one matrix product. Qiskit evaluates
-    anything else row by row.
-    """
-
-    def __init__(self, expressions: Sequence[Angle], parameters: Sequence[Parameter]) -> None:
+    def __init__(
+        self, expressions: Sequence[ParameterExpression], parameters: Sequence[Parameter]
+    ) -> None:
         self._expressions = list(expressions)
-        self._column = {parameter: i for i, parameter in enumerate(parameters)}
-        polynomials = [_polynomial(expression, _MAX_DEGREE) for expression in expressions]
-        self._general = [i for i, polynomial in enumerate(polynomials) if polynomial is None]
-
-        monomials = {m: None for polynomial in polynomials for m in polynomial or ()}
-        row_of = {monomial: i for i, monomial in enumerate(monomials)}
-        ones = len(parameters)  # short monomials are padded with a column of ones
-        self._factors = np.full((max([1, *map(len, monomials)]), len(monomials)), ones)
-        for monomial, row in row_of.items():
-            self._factors[: len(monomial), row] = [self._column[p] for p in monomial]
-        self._coefficients = np.zeros((len(monomials), len(expressions)))
-        for i, polynomial in enumerate(polynomials):
-            for monomial, coefficient in (polynomial or {}).items():
-                self._coefficients[row_of[monomial], i] = coefficient
+        column = {parameter: i for i, parameter in enumerate(parameters)}
+        self._selection = np.zeros((len(parameters), len(expressions)))  # for bare parameters
+        self._formulas: list[tuple[int, list[int], _Function]] = []
+        for i, expression in enumerate(expressions):
+            if isinstance(expression, Parameter):
+                self._selection[column[expression], i] = 1
+            else:
+                read = sorted(expression.parameters, key=column.__getitem__)
+                self._formulas.append((i, [column[p] for p in read], _compile(expression, read)))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        padded = np.ones((len(values), values.shape[1] + 1))
-        padded[:, :-1] = values
-        with np.errstate(over="ignore", invalid="ignore"):
-            angles = padded[:, self._factors].prod(axis=1) @ self._coefficients
-        for i in self._general:
-            angles[:, i] = self._row_by_row(self._expressions[i], values)
+        with np.errstate(all="ignore"):
+            angles = values @ self._selection
+            for i, columns, function in self._formulas:
+                angles[:, i] = function([values[:, column] for column in columns])
         if not np.isfinite(angles).all():
             row, i = np.argwhere(~np.isfinite(angles))[0]
             raise InputError(
@@ -54,56 +68,40 @@ class Expressions:
 
     def pull_back(self, values: np.ndarray, angle_gradient: np.ndarray) -> np.ndarray:
         """The chain rule: a gradient by the angles becomes one by the parameters, row by row."""
-        sources, derivatives, targets = self._jacobian
-        return (angle_gradient[:, sources] * derivatives(values)) @ targets
+        gradient = angle_gradient @ self._selection.T
+        for i, columns, function in self._formulas:
+            steps = 1j * _STEP * np.eye(len(columns))[..., None]
+            stepped = [
+                values[:, column] + step for column, step in zip(columns, steps, strict=True)
+            ]
+            gradient[:, columns] += (np.imag(function(stepped)) / _STEP * angle_gradient[:, i]).T
+        return gradient
 
-    @cached_property
-    def _jacobian(self) -> tuple[np.ndarray, "Expressions", np.ndarray]:
-        entries = [
-            (i, parameter)
-            for i, expression in enumerate(self._expressions)
-            for parameter in _parameters(expression)
+
+def _compile(expression: Any, read: list[Parameter]) -> _Function:
+    if isinstance(expression, complex):
+        raise InputError(f"an angle must be a real expression, but one contains {expression}")
+    if not isinstance(expression, ParameterExpression):
+        return lambda columns: float(expression)
+    if isinstance(expression, Parameter):
+        position = read.index(expression)
+        return lambda columns: columns[position]
+    # The stack program that Qiskit serialises. Its printed form will not do: that drops brackets.
+    stack: list[_Function] = []
+    for step in expression._qpy_replay:
+        stack += [
+            _compile(operand, read) for operand in (step.lhs, step.rhs) if operand is not None
         ]
-        derivatives = [_derivative(self._expressions[i], parameter) for i, parameter in entries]
-        if None in derivatives:
-            culprit = self._expressions[entries[derivatives.index(None)][0]]
-            raise InputError(f"the angle {culprit} has no derivative")
-        targets = np.eye(len(self._column))[[self._column[parameter] for _, parameter in entries]]
-        sources = np.array([i for i, _ in entries], dtype=int)
-        return sources, Expressions(derivatives, list(self._column)), targets
-
-    def _row_by_row(self, expression: ParameterExpression, values: np.ndarray) -> np.ndarray:
-        used = _parameters(expression)
-        rows = values[:, [self._column[parameter] for parameter in used]].tolist()
-        angles = np.array([expression.bind_all(dict(zip(used, row, strict=True))) for row in rows])
-        return np.where(angles.imag == 0, angles.real, np.nan)
+        if (name := op_code_to_method(step.op)) in _BINARY:
+            stack[-2:] = [_binary(_BINARY[name], *stack[-2:])]
+        else:
+            stack[-1] = _unary(_UNARY[name], stack[-1])
+    return stack[-1]
 
 
-def _parameters(expression: Angle) -> list[Parameter]:
-    if isinstance(expression, ParameterExpression):
-        return sorted(expression.parameters, key=str)
-    return []
+def _unary(operation: Callable[[Any], Any], inner: _Function) -> _Function:
+    return lambda columns: operation(inner(columns))
 
 
-def _derivative(expression: ParameterExpression, parameter: Parameter) -> Angle | None:
-    try:
-        return expression.gradient(parameter)
-    except RuntimeError:  # sign()
-        return None
-
-
-def _polynomial(expression: Angle, degree: int) -> _Polynomial | None:
-    """The expression's coefficients, if differentiating it `degree` times leaves only numbers."""
-    polynomial: _Polynomial = {}
-    while remaining := _parameters(expression):
-        parameter = remaining[0]
-        slope = _derivative(expression, parameter) if degree else None
-        if slope is None or (terms := _polynomial(slope, degree - 1)) is None:
-            return None
-        for monomial, value in terms.items():  # integrate the slope from zero
-            polynomial[parameter, *monomial] = value / (1 + monomial.count(parameter))
-        expression = expression.bind({parameter: 0.0})  # type: ignore[union-attr]
-    constant = complex(expression)
-    if constant.imag:
-        return None
-    return polynomial | ({(): constant.real} if constant else {})
+def _binary(operation: Callable[[Any, Any], Any], left: _Function, right: _Function) -> _Function:
+    return lambda columns: operation(left(columns), right(columns))

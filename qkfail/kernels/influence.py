@@ -7,7 +7,7 @@ import numpy as np
 from qkfail.circuits import Template
 from qkfail.errors import InputError
 from qkfail.simulation.overlaps import fidelity_costates
-from qkfail.simulation.states import pull_back, simulate
+from qkfail.simulation.states import Simulation
 
 _MAX_PROBED_WIDTH = 10
 _PROBES = 4
@@ -35,8 +35,8 @@ def _responds(template: Template) -> np.ndarray:
     values[:, n_features:] = rng.uniform(0, 2 * np.pi, len(template.weights))
     mix = rng.normal(size=(_PROBES, _PROBES))
     try:
-        states = simulate(template, values)
-        gradient = pull_back(template, values, states, fidelity_costates(states, mix + mix.T))
+        run = Simulation(template, values)
+        gradient = run.pull_back(fidelity_costates(run.states, mix + mix.T))
     except InputError:  # an angle is undefined at the probes, which proves nothing
         return np.ones(len(template.parameters), dtype=bool)
     gradient[:, n_features:] = gradient[:, n_features:].sum(axis=0)  # all points share a weight

@@ -1,6 +1,7 @@
 """The SVM and its solver, kernel alignment, and metrics."""
 
 from qkfail.learning.alignment import alignment_and_gradient, alignment_gradient, target_alignment
+from qkfail.learning.svc import KernelSVC
 from qkfail.learning.training import align
 
-__all__ = ["align", "alignment_and_gradient", "alignment_gradient", "target_alignment"]
+__all__ = ["KernelSVC", "align", "alignment_and_gradient", "alignment_gradient", "target_alignment"]

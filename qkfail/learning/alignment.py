@@ -80,7 +80,9 @@ def class_codes(y: ArrayLike, count: int) -> np.ndarray:
     """
     labels = np.asarray(y)
     if labels.shape not in ((count,), (count, 1)):
-        raise InputError(f"y must hold one label for each of {count} rows, not shape {labels.shape}")
+        raise InputError(
+            f"y must hold one label for each of {count} rows, not shape {labels.shape}"
+        )
     try:
         if labels.dtype.kind == "f":
             real_array(labels, "y")

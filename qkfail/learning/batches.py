@@ -19,7 +19,9 @@ class BatchAscent:
     def __init__(self, codes: np.ndarray, batch_size: int, centered: bool) -> None:
         self._is_whole = batch_size == len(codes)
         if centered and batch_size < 4 and not self._is_whole:
-            raise InputError(f"centred alignment needs a batch_size of at least 4, not {batch_size}")
+            raise InputError(
+                f"centred alignment needs a batch_size of at least 4, not {batch_size}"
+            )
         self._codes = codes - codes.mean(axis=0) if centered else codes
         self._centered = centered
         self._pair_weight = (len(codes) - 1) / (batch_size - 1)

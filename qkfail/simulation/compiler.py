@@ -4,10 +4,11 @@ RX and RY are RZ between fixed basis changes, so every angle ends up in a diagon
 steps are then the same for all points, and every derivative is a sum over basis states.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from itertools import takewhile
 
 import numpy as np
 
@@ -16,12 +17,12 @@ from qkfail.circuits.expressions import Expressions
 from qkfail.circuits.gates import Gate
 from qkfail.simulation.steps import Hadamards, Permutation, PhaseFactor, Phases, Step
 
-_NARROW = 6  # up to this width, one dense step on all qubits beats several smaller ones
-_BLOCK = 4
+_NARROW = 6  # up to this width, splitting the qubits costs more calls than it saves work
+_BLOCK = 3
 _HADAMARD = np.array([[1, 1], [1, -1]]) / np.sqrt(2)
 
 # A diagonal gate is exp(i angle * sum of coefficient * Z on these of its qubits), up to a phase.
-_Z_TERMS = {
+_Z_TERMS: dict[str, dict[tuple[int, ...], float]] = {
     "rz": {(0,): -0.5},
     "p": {(0,): -0.5},
     "rzz": {(0, 1): -0.5},
@@ -35,23 +36,52 @@ _Terms = dict[tuple[int, int], float]
 
 @dataclass(frozen=True)
 class Program:
+    """Until a gate joins them, the `low` and `high` qubits can run apart, on far fewer amplitudes.
+
+    Those two lists do the work of `opening`, and `rest` follows. They are empty when narrow.
+    """
+
     width: int
-    steps: tuple[Step, ...]
     angles: Expressions
+    opening: tuple[Step, ...]
+    low: tuple[Step, ...]
+    high: tuple[Step, ...]
+    rest: tuple[Step, ...]
 
 
 @lru_cache(maxsize=64)
 def compile_template(template: Template) -> Program:
     distinct = {str(gate.angle): gate.angle for gate in template.gates if gate.parameters}
     rows = {text: row for row, text in enumerate(distinct, start=1)}
-    steps: list[Step] = []
-    for level, gates in enumerate(_layers(_elementary(template.gates), template.width)):
-        if level % 2:
-            steps += _diagonal_steps(gates, rows, template.width)
-        else:
-            steps += _hadamard_steps(gates, template.width)
-    angles = Expressions([1.0, *distinct.values()], template.parameters)
-    return Program(template.width, tuple(steps), angles)
+    width, half = template.width, template.width // 2
+    layers = _layers(_elementary(template.gates), width)
+
+    def is_apart(layer: list[Gate]) -> bool:
+        return width > _NARROW and not any(min(g.qubits) < half <= max(g.qubits) for g in layer)
+
+    def steps(part: list[list[Gate]], qubits: range) -> tuple[Step, ...]:
+        compiled: list[Step] = []
+        for layer in filter(None, part):
+            gates = [
+                gate._replace(qubits=tuple(map(qubits.index, gate.qubits)))
+                for gate in layer
+                if gate.qubits[0] in qubits
+            ]
+            if layer[0].name == "h":
+                compiled += _hadamard_steps(gates, len(qubits))
+            else:
+                compiled += _diagonal_steps(gates, rows, len(qubits))
+        return tuple(compiled)
+
+    opening = list(takewhile(is_apart, layers))
+    return Program(
+        width,
+        Expressions(list(distinct.values()), template.parameters),
+        steps(opening, range(width)),
+        steps(opening, range(half)),
+        steps(opening, range(half, width)),
+        steps(layers[len(opening) :], range(width)),
+    )
 
 
 def _elementary(gates: Iterable[Gate]) -> Iterator[Gate]:
@@ -82,8 +112,8 @@ def _layers(gates: Iterable[Gate], width: int) -> list[list[Gate]]:
 
 
 def _hadamard_steps(gates: list[Gate], width: int) -> Iterator[Hadamards]:
-    turned = reduce(set.symmetric_difference, (set(gate.qubits) for gate in gates), set())
-    for block in np.array_split(range(width), 1 if width <= _NARROW else -(-width // _BLOCK)):
+    turned = {q for q, count in Counter(gate.qubits[0] for gate in gates).items() if count % 2}
+    for block in np.array_split(range(width), 1 if width < 2 * _BLOCK else -(-width // _BLOCK)):
         if inside := turned.intersection(block.tolist()):
             span = range(max(inside), min(inside) - 1, -1)
             matrix = reduce(np.kron, [_HADAMARD if q in inside else np.eye(2) for q in span])
@@ -117,7 +147,9 @@ def _diagonal_steps(gates: list[Gate], rows: dict[str, int], width: int) -> Iter
         elif gate.name == "swap":
             parities[first], parities[last] = parities[last], parities[first]
         else:
-            row, scale = (rows[str(gate.angle)], 1) if gate.parameters else (0, float(gate.angle))
+            row, scale = (
+                (rows[str(gate.angle)], 1) if gate.parameters else (0, float(gate.angle or 0))
+            )
             for positions, coefficient in _Z_TERMS[gate.name].items():
                 qubits = [gate.qubits[position] for position in positions]
                 if parity(qubits)[1].bit_count() > 2:  # it would need a table as large as the state

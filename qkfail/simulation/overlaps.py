@@ -1,13 +1,16 @@
-"""Squared overlaps of states, a strip of rows at a time, so that no complex matrix is formed."""
+"""Squared overlaps of states, in pieces, so that no full complex matrix is formed."""
 
 import numpy as np
 
-_STRIP = 96
+_STRIP = 64
+_CHUNK = 512
 
 
 def fidelities(left: np.ndarray, right: np.ndarray | None = None) -> np.ndarray:
     """|<left_i|right_j>|^2. Without `right`, one triangle of `left` with itself is mirrored."""
     symmetric = right is None
+    if symmetric and left.shape[1] >= max(2 * len(left), _CHUNK):
+        return _gram_of_long_states(left)
     right = left if right is None else right
     matrix = np.empty((len(left), len(right)))
     for start in range(0, len(left), _STRIP):
@@ -20,6 +23,22 @@ def fidelities(left: np.ndarray, right: np.ndarray | None = None) -> np.ndarray:
             np.minimum(corner, corner.T, out=corner)  # its halves can differ in the last bit
             matrix[rows.stop :, rows] = matrix[rows, rows.stop :].T
     return matrix
+
+
+def _gram_of_long_states(states: np.ndarray) -> np.ndarray:
+    """A quarter less arithmetic, for work arrays that are small beside states this long.
+
+    With states A + iB and M = A B^T, the overlaps are (A + B)(A + B)^T - M - M^T + i (M - M^T).
+    """
+    real, mixed = np.zeros((2, len(states), len(states)))
+    for start in range(0, states.shape[1], _CHUNK):
+        chunk = states[:, start : start + _CHUNK]
+        a, b = chunk.real.copy(), chunk.imag.copy()
+        mixed += a @ b.T
+        a += b
+        real += a @ a.T
+    real -= mixed + mixed.T
+    return real**2 + (mixed - mixed.T) ** 2
 
 
 def fidelity_costates(states: np.ndarray, gram_gradient: np.ndarray) -> np.ndarray:

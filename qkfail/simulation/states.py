@@ -7,53 +7,79 @@ import numpy as np
 from qkfail.circuits import Template
 from qkfail.memory import require_memory
 from qkfail.simulation.compiler import compile_template
-from qkfail.simulation.steps import Phases, multiply
+from qkfail.simulation.steps import Phases, Step, multiply
 
-_TILE_AMPLITUDES = 2**15  # a tile and its copy stay in a core's cache
-_MIN_TILE_POINTS = 16  # fewer would starve NumPy's inner loops
-_MAX_TILE_AMPLITUDES = 2**22
+_TILE_AMPLITUDES = 2**14  # a tile and its copy stay in a core's own cache
+_MIN_TILE_POINTS = 64  # fewer would starve NumPy's inner loops
+_MAX_TILE_AMPLITUDES = 2**19  # or at least in the shared one
 _WORKING_TILES = 8
+_KEPT_AMPLITUDES = 2**14
 
 
 def simulate(template: Template, values: np.ndarray) -> np.ndarray:
     """The state of each row of `values`, up to a phase: (rows, 2^width), in Qiskit's order."""
-    require_room_for_states(template.width, len(values))
-    program = compile_template(template)
-    angles, varies = _by_row(program.angles(values))
-    states = np.empty((len(values), 2**program.width), complex)
-    for points in _tiles(len(values), program.width):
-        # One column serves all points until a step tells them apart.
-        tile = np.zeros((2**program.width, 1), complex)
-        tile[0] = 1
-        for step in program.steps:
+    return Simulation(template, values).states
+
+
+class Simulation:
+    """A circuit run for many rows of values, which can then be differentiated."""
+
+    def __init__(self, template: Template, values: np.ndarray) -> None:
+        require_room_for_states(template.width, len(values))
+        self._program, self._values = compile_template(template), values
+        angles = self._program.angles(values)
+        self._angles = np.ones((1 + angles.shape[1], len(values)))  # row 0 is the constant
+        self._angles[1:] = angles.T
+        self._varies = (self._angles != self._angles[:, :1]).any(axis=1)
+        self._diagonals: dict[int, np.ndarray] = {}
+        self.states = np.empty((len(values), 2**template.width), complex)
+        for points in _tiles(len(values), template.width):
+            self.states[points] = self._run(self._program.rest, self._start(points), points).T
+
+    def pull_back(self, costates: np.ndarray) -> np.ndarray:
+        """The gradient of Re <costate|state> by each row of the values.
+
+        Both vectors run backwards through the circuit, so no intermediate state is stored.
+        """
+        gradient = np.zeros(self._angles.shape)
+        for points in _tiles(len(costates), self._program.width):
+            both = np.stack([self.states[points].T, costates[points].T], axis=1)
+            both = np.ascontiguousarray(both).reshape(len(both), -1)
+            count = both.shape[1] // 2
+            for step in reversed(self._program.opening + self._program.rest):
+                if isinstance(step, Phases):
+                    by_phase = (both[:, count:] * both[:, :count].conj()).imag
+                    step.add_gradient(by_phase, gradient[:, points])
+                    inverse = self._diagonal(step, points).conj()[..., None, :]
+                    by_qubit = both.reshape(*[2] * (inverse.ndim - 1), count)
+                    by_qubit *= inverse
+                else:
+                    both = step.undo(both)
+        return self._program.angles.pull_back(self._values, gradient[1:].T)
+
+    def _start(self, points: slice) -> np.ndarray:
+        program = self._program
+        if not program.opening:
+            return _ground(program.width)
+        low = self._run(program.low, _ground(program.width // 2), points)
+        high = self._run(program.high, _ground(program.width - program.width // 2), points)
+        return (high[:, None] * low).reshape(2**program.width, -1)
+
+    def _run(self, steps: tuple[Step, ...], tile: np.ndarray, points: slice) -> np.ndarray:
+        for step in steps:
             if isinstance(step, Phases):
-                tile = multiply(tile, step.values(angles[:, points], varies))
+                tile = multiply(tile, self._diagonal(step, points))
             else:
                 tile = step.apply(tile)
-        states[points] = tile.T
-    return states
+        return tile
 
-
-def pull_back(
-    template: Template, values: np.ndarray, states: np.ndarray, costates: np.ndarray
-) -> np.ndarray:
-    """The gradient of Re <costate|state> by each row of `values`.
-
-    Both vectors run backwards through the circuit, so no intermediate state is stored.
-    """
-    program = compile_template(template)
-    angles, varies = _by_row(program.angles(values))
-    gradient = np.zeros(angles.shape)
-    for points in _tiles(len(values), program.width):
-        state, costate = states[points].T.copy(), costates[points].T.copy()
-        for step in reversed(program.steps):
-            if isinstance(step, Phases):
-                step.add_gradient((costate * state.conj()).imag, gradient[:, points])
-                inverse = step.values(angles[:, points], varies).conj()
-                state, costate = multiply(state, inverse), multiply(costate, inverse)
-            else:
-                state, costate = step.undo(state), step.undo(costate)
-    return program.angles.pull_back(values, gradient.T)
+    def _diagonal(self, step: Phases, points: slice) -> np.ndarray:
+        if (diagonal := self._diagonals.get(id(step))) is None:
+            diagonal = step.values(self._angles[:, points], self._varies)
+            holds_for_all = diagonal.shape[-1] == len(self._values) or step.is_shared(self._varies)
+            if holds_for_all and diagonal.size <= _KEPT_AMPLITUDES:
+                self._diagonals[id(step)] = diagonal
+        return diagonal
 
 
 def require_room_for_states(width: int, count: int, extra_bytes: int = 0, copies: int = 1) -> None:
@@ -65,8 +91,11 @@ def require_room_for_states(width: int, count: int, extra_bytes: int = 0, copies
     )
 
 
-def _by_row(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return angles.T.copy(), (angles != angles[0]).any(axis=0)
+def _ground(width: int) -> np.ndarray:
+    """|0...0> as one column, which serves all points until a step tells them apart."""
+    tile = np.zeros((2**width, 1), complex)
+    tile[0] = 1
+    return tile
 
 
 def _tile_points(width: int) -> int:

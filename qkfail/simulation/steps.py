@@ -65,6 +65,9 @@ class Phases:
         """
         return reduce(np.multiply, (factor.values(angles, varies) for factor in self.factors))
 
+    def is_shared(self, varies: np.ndarray) -> bool:
+        return not any(varies[factor.rows].any() for factor in self.factors)
+
     def add_gradient(self, phase_gradient: np.ndarray, angle_gradient: np.ndarray) -> None:
         """Turn a gradient by each basis state's phase into one by the angles."""
         points = phase_gradient.shape[-1]
@@ -86,7 +89,10 @@ def multiply(tile: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
 
 
 def _unit_phasors(phases: np.ndarray) -> np.ndarray:
+    """exp(i phases) by the half-angle formulas: NumPy vectorises tan, but not sin and cos."""
+    tangent = np.tan(0.5 * phases)
+    scale = 2 / (1 + tangent * tangent)
     phasors = np.empty(phases.shape, complex)
-    np.cos(phases, out=phasors.real)
-    np.sin(phases, out=phasors.imag)
+    np.subtract(scale, 1, out=phasors.real)
+    np.multiply(scale, tangent, out=phasors.imag)
     return phasors

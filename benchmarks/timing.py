@@ -1,0 +1,25 @@
+"""Time routes to the same answer side by side, on one thread. Import this before NumPy."""
+
+import os
+import time
+from collections.abc import Callable
+
+os.environ.update(
+    OMP_NUM_THREADS="1",
+    OPENBLAS_NUM_THREADS="1",
+    RAYON_NUM_THREADS="1",
+    XLA_FLAGS="--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1",
+    JAX_PLATFORMS="cpu",
+)
+if hasattr(os, "sched_setaffinity"):  # XLA keeps threads of its own whatever its flags say
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def measure(route: Callable[[], object], repeats: int = 5) -> tuple[float, float, object]:
+    """Seconds for the first call and for the best later one, and the route's answer."""
+    seconds = []
+    for _ in range(1 + repeats):
+        start = time.perf_counter()
+        answer = route()
+        seconds.append(time.perf_counter() - start)
+    return seconds[0], min(seconds[1:], default=seconds[0]), answer

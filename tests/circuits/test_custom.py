@@ -1,0 +1,138 @@
+import pickle
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit, qasm3
+from qiskit.circuit import Gate, Parameter, ParameterVector
+from qiskit.circuit.library import PauliEvolutionGate, efficient_su2, pauli_feature_map
+from qiskit.quantum_info import SparsePauliOp, Statevector, random_unitary
+from sklearn.base import clone
+
+from qkfail import HE2, CircuitEmbedding, InputError, Product, QuantumKernel
+
+X = np.random.default_rng(1).uniform(0.1, 0.9, (5, 12))
+
+
+def rotations(names):
+    circuit = QuantumCircuit(len(names))
+    for qubit, name in enumerate(names):
+        circuit.rx(Parameter(name), qubit)
+    return circuit
+
+
+def assert_matches_qiskit(embedding, points):
+    expected = np.array([Statevector(embedding.circuit(x)).data for x in points])
+    overlaps = np.vecdot(expected, QuantumKernel(embedding).states(points))
+    np.testing.assert_allclose(np.abs(overlaps), 1, atol=1e-10)
+    gram = np.abs(expected.conj() @ expected.T) ** 2
+    np.testing.assert_allclose(QuantumKernel(embedding)(points), gram, atol=1e-10)
+
+
+def test_the_example_files_work(repository):
+    paths = list((repository / "circuits").glob("*.qasm"))
+    assert paths
+    for path in paths:
+        assert_matches_qiskit(CircuitEmbedding(path), X[:, :3])
+
+
+def test_a_circuit_saved_by_qiskit_gives_the_same_kernel(tmp_path):
+    embedding, path = HE2(4, 3), tmp_path / "saved.qasm"
+    path.write_text(qasm3.dumps(embedding.template(12).circuit), encoding="utf-8-sig")
+    loaded = QuantumKernel(CircuitEmbedding(path, theta=embedding.theta.ravel()))
+    path.unlink()
+    for kernel in loaded, clone(loaded), pickle.loads(pickle.dumps(loaded)):
+        np.testing.assert_allclose(kernel(X), QuantumKernel(embedding)(X), atol=1e-12)
+
+
+def test_library_and_composite_gates():
+    x = ParameterVector("x", 3)
+    circuit = pauli_feature_map(3, paulis=["Y", "XZ", "ZYX"]).assign_parameters(x)
+    circuit.unitary(random_unitary(4, seed=0), [2, 0])
+    circuit.append(PauliEvolutionGate(SparsePauliOp("XYZ"), x[0]), range(3))
+    circuit.mcx([0, 1], 2, ctrl_state="01")
+    circuit.compose(efficient_su2(3, reps=1), inplace=True)
+    circuit.cu(x[1], x[2], 0.3, x[0], 1, 0)
+    assert CircuitEmbedding(circuit).theta.shape == (12,)
+    assert_matches_qiskit(CircuitEmbedding(circuit), X[:, :3])
+
+
+def test_angles_that_are_not_polynomials():
+    a, b = Parameter("a"), Parameter("b")
+    circuit = QuantumCircuit(2)
+    circuit.ry(2 * a.arcsin(), 0)
+    circuit.rx(b.exp() / (1 + a), 1)
+    circuit.rzz(a**5 + (a - b) ** 3, 0, 1)
+    assert_matches_qiskit(CircuitEmbedding(circuit), X[:, :2])
+    with pytest.raises(InputError, match=r"asin.* not a finite real number at row 1"):
+        QuantumKernel(circuit)([[0.5, 0], [2, 0]])
+
+
+def test_a_custom_gate_named_like_a_standard_one_keeps_its_own_meaning():
+    x = Parameter("x")
+    inner = QuantumCircuit(1, name="rz")
+    inner.rx(x, 0)
+    circuit = QuantumCircuit(1)
+    circuit.append(inner.to_gate(), [0])
+    np.testing.assert_allclose(
+        QuantumKernel(circuit)(X[:, :1]), QuantumKernel(Product(1))(X[:, :1]), atol=1e-12
+    )
+
+
+def test_features_are_in_numeric_order_unless_named():
+    names = [f"x{i}" for i in range(12)]
+    assert [p.name for p in CircuitEmbedding(rotations(names)).template(12).features] == names
+    chosen = CircuitEmbedding(rotations("abc"), features=["c", "a"]).template(2)
+    assert [p.name for p in chosen.parameters] == ["c", "a", "b"]
+
+
+def test_final_measurements_are_ignored_and_later_edits_are_seen():
+    circuit = rotations("ab")
+    kernel = QuantumKernel(circuit)
+    before = kernel(X[:, :2])
+    np.testing.assert_array_equal(QuantumKernel(circuit.measure_all(False))(X[:, :2]), before)
+    circuit.rx(circuit.parameters[0], 0)
+    np.testing.assert_allclose(kernel(X[:, :2]), QuantumKernel(Product(2))(X[:, :2] * [2, 1]))
+
+
+def with_step(step):
+    circuit = QuantumCircuit(2, 1).compose(rotations("ab"))
+    step(circuit)
+    circuit.h(0)
+    return circuit
+
+
+def phase_on_zero():
+    circuit = QuantumCircuit(2)
+    circuit.rx(Parameter("a"), 0)
+    circuit.rz(Parameter("b"), 1)
+    return circuit
+
+
+@pytest.mark.parametrize(
+    ("embedding", "message"),
+    [
+        (QuantumCircuit(2), "no parameters"),
+        (rotations("a"), "takes 1 features .* 2 columns"),
+        (rotations("abc"), "takes 3 features .* 2 columns"),
+        (rotations(["x0", "x2"]), "x1 is unused"),
+        (CircuitEmbedding(rotations("ab"), features=["a", "z"]), "z is unused"),
+        (CircuitEmbedding(rotations("ab"), features=["a", "a"]), "twice"),
+        (phase_on_zero(), r"b \(column 1\) is unused"),
+        (with_step(lambda c: c.reset(0)), "unitary.*reset"),
+        (with_step(lambda c: c.measure(0, 0)), "unitary.*measure"),
+        (with_step(lambda c: c.append(Gate("opaque", 1, []), [0])), "standard gates"),
+        (42, "not int"),
+        ("missing.qasm", "cannot read the circuit file missing.qasm"),
+    ],
+)
+def test_a_bad_circuit_is_refused(embedding, message):
+    with pytest.raises(InputError, match=message):
+        QuantumKernel(embedding)(X[:, :2])
+
+
+@pytest.mark.parametrize("text", ["OPENQASM 3;\nqubit q\nh q;", "qubit q; rx(0.1) q;", "a,b\n1,2"])
+def test_a_broken_file_gets_one_line_and_no_chatter(text, tmp_path, capsys):
+    (path := tmp_path / "broken.qasm").write_text(text)
+    with pytest.raises(InputError, match=r"^[^\n]*broken.qasm is not a usable OpenQASM 3[^\n]*$"):
+        CircuitEmbedding(path)
+    assert capsys.readouterr() == ("", "")
