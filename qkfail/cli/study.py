@@ -11,7 +11,7 @@ INTERRUPTED = 130
 
 def study(
     name_or_file: Annotated[
-        str, typer.Argument(metavar="[NAME or FILE]", help="quick, paper, or a TOML study file.")
+        str, typer.Argument(metavar="NAME or FILE", help="quick, paper, or a TOML study file.")
     ] = "quick",
     out: Annotated[
         Path | None,

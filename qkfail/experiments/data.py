@@ -61,6 +61,7 @@ class Dataset:
 
 
 def load_dataset(settings: DataSettings, seed: int) -> Dataset:
+    groups: np.ndarray | None
     if settings.table is None:
         options = settings.model_dump(include=_OPEN_HOLE_KEYS, exclude_none=True)
         data = load_open_hole(seed, **options)

@@ -7,13 +7,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from qkfail.experiments.style import power_of_ten
+from qkfail.experiments.notation import percent, power_of_ten
 
 _LIBRARIES = ("qkfail", "qiskit", "numpy", "scipy", "scikit-learn")
-
-
-def percent(value: float) -> str:
-    return f"{value:.1%}"
 
 
 def render_page(template: str, **values: Any) -> str:

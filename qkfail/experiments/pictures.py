@@ -24,10 +24,10 @@ from qkfail.experiments.style import (
     split_panels,
 )
 
-MOST_GATES = 120
 _STRAINS = ["Strain ε₁₁ (%)", "Strain ε₂₂ (%)", "Shear strain γ₁₂ (%)"]
-_GATES_IN_A_ROW = 20
+_GATES_IN_A_ROW = 22
 _MOST_CLASSES_NAMED = 12
+_MANY = 500
 
 
 def data_figure(data: Dataset) -> Figure:
@@ -38,46 +38,48 @@ def data_figure(data: Dataset) -> Figure:
     colours = cycle((VERMILION, BLUE) if data.built_in else PALETTE)
     marks = list(zip(data.classes, colours, cycle(MARKERS), strict=False))
     for panel, (i, j) in zip(figure.subplots(1, len(pairs), squeeze=False)[0], pairs, strict=True):
+        shown = _plane(panel, data, X, i, j)
+        size = 3.2 if shown.sum() > _MANY else 5.5
         dots = [
-            _dots(panel, X[data.y == code][:, [i, j]], colour, marker, 3.2 if len(X) > 500 else 5)
+            _dots(panel, X[shown & (data.y == code)][:, [i, j]], colour, marker, size)
             for code, (_, colour, marker) in enumerate(marks)
         ]
         panel.set(xlabel=names[i], ylabel=names[j])
     if len(marks) <= _MOST_CLASSES_NAMED:
-        add_legend(figure, dots, data.classes, columns=4, markerscale=2)
+        add_legend(figure, dots, data.classes, columns=4, markerscale=1.6)
     return figure
 
 
 def splits_figure(data: Dataset, splits: Sequence[Split]) -> Figure:
-    """Where the test rows lie. Of the open-hole data, only the load paths without shear."""
+    """Where the test rows lie."""
     X, names = _axes_of(data)
-    shown = np.abs(X[:, 2]) < 1e-6 if data.built_in else np.ones(len(X), dtype=bool)
-    panels = split_panels(splits, 4.9)
+    figure, panels = split_panels(splits, 4.9)
     for panel, split in zip(panels, splits, strict=True):
+        shown = _plane(panel, data, X, 0, 1)
         train, test = (X[rows[shown[rows]], :2] for rows in (split.train, split.test))
         dots = [_dots(panel, train, "#aab0ba", "o", 7), _dots(panel, test, INK, "x", 6)]
         panel.set_xlabel(names[0])
     panels[0].set_ylabel(names[1])
-    return add_legend(panels[0].figure, dots, ["Training row", "Test row"])
+    return add_legend(figure, dots, ["Training row", "Test row"])
 
 
-def circuit_figure(circuit: QuantumCircuit) -> Figure:
-    """The circuit's first `MOST_GATES` gates, in rows of about equal length."""
+def circuit_figure(circuit: QuantumCircuit, gates: int) -> tuple[Figure, float]:
+    """The circuit's first `gates` gates, and the share of the page's width that they need."""
     shown = circuit.copy_empty_like()
     shown.global_phase = 0
-    for gate in circuit.data[:MOST_GATES]:
+    for gate in circuit.data[:gates]:
         shown.append(gate)
     figure = Figure(figsize=(WIDTH, 100))  # tall, so that the width alone sets the scale
     panel = figure.add_axes((0, 0, 1, 1))
     soft = ("#dcebf5", INK)
     colours = dict.fromkeys(shown.count_ops(), soft) | {"measure": ("#e7e9ed", INK)}
-    colours |= dict.fromkeys(["cx", "cz", "cp", "rzz", "swap", "ccx"], (BLUE, "#ffffff"))
-    colours |= dict.fromkeys(["crx", "cry", "crz"], (BLUE, "#ffffff"))
-    style = {"name": "iqp", "displaycolor": colours, "linecolor": GREY, "subfontsize": 10}
+    colours |= {gate.name: (BLUE, "#ffffff") for gate in shown.data if len(gate.qubits) > 1}
+    style = {"name": "iqp", "displaycolor": colours, "linecolor": GREY, "subfontsize": 11}
     with matplotlib.rc_context({"text.parse_math": True}):  # Qiskit writes its labels as maths
         shown.draw("mpl", ax=panel, style=style, fold=_GATES_IN_A_ROW)
-    figure.set_figheight(WIDTH * np.ptp(panel.get_ylim()) / np.ptp(panel.get_xlim()))
-    return figure
+    columns = np.ptp(panel.get_xlim())
+    figure.set_figheight(WIDTH * np.ptp(panel.get_ylim()) / columns)
+    return figure, min(columns / _GATES_IN_A_ROW, 1)
 
 
 def _axes_of(data: Dataset) -> tuple[np.ndarray, list[str]]:
@@ -86,6 +88,17 @@ def _axes_of(data: Dataset) -> tuple[np.ndarray, list[str]]:
     if data.X.shape[1] == 1:
         return np.column_stack([data.X, np.arange(len(data.X)) + 1]), [*data.feature_names, "Row"]
     return data.X, data.feature_names
+
+
+def _plane(panel: Axes, data: Dataset, X: np.ndarray, i: int, j: int) -> np.ndarray:
+    """Which rows to show. Of load paths, only those in the panel's plane, which get a line each."""
+    if not data.built_in or data.groups is None:
+        return np.ones(len(X), dtype=bool)
+    shown = np.abs(X[:, 3 - i - j]) < 1e-6
+    for path in np.unique(data.groups[shown]):
+        end = max(X[data.groups == path], key=np.linalg.norm)
+        panel.plot([0, end[i]], [0, end[j]], color="#d3d7de", linewidth=1, zorder=0)
+    return shown
 
 
 def _dots(panel: Axes, points: np.ndarray, colour: str, marker: str, size: float) -> object:
@@ -99,6 +112,6 @@ def _dots(panel: Axes, points: np.ndarray, colour: str, marker: str, size: float
         markeredgewidth=1.4 if marker == "x" else 0,
         color=colour,
         alpha=0.8,
-        rasterized=len(points) > 500,  # thousands of outlines would make the page slow
+        rasterized=len(points) > _MANY,  # thousands of outlines would make the page slow
     )
     return line

@@ -9,9 +9,8 @@ from qkfail.experiments.comparison.definition import Study
 from qkfail.experiments.comparison.findings import summary
 from qkfail.experiments.comparison.plan import make_plan
 from qkfail.experiments.comparison.protocol import run_protocol
-from qkfail.experiments.comparison.report import render_report
 from qkfail.experiments.output import prepare_folder, write_json, write_table
-from qkfail.experiments.settings import find_study, read_settings
+from qkfail.experiments.settings import BUILT_IN, find_study, read_settings
 from qkfail.experiments.tasks import OnProgress, Runner, count_workers
 from qkfail.files import write_atomically
 
@@ -32,7 +31,7 @@ def run_study(
     label: str | None = None,
     group: str | None = None,
     jobs: int | None = None,
-    progress: OnProgress | None = None,
+    progress: OnProgress = lambda stage, done, total: None,
 ) -> FinishedStudy:
     """Run a built-in study or a study file, or resume it from the tasks finished in `out`.
 
@@ -42,7 +41,7 @@ def run_study(
     study = read_settings(file, Study)
     source = study.data.overridden(None if data is None else Path(data), label, group)
     changes = {"data": source} | ({} if data is None else {"title": None})
-    plan = make_plan(study.model_copy(update=changes))
+    plan = make_plan(study.model_copy(update=changes), built_in=file.parent == BUILT_IN)
     workers = count_workers(jobs, plan.task_bytes, f"this study of {len(plan.data.y):,} rows")
 
     folder = Path("results", file.stem) if out is None else Path(out)
@@ -52,9 +51,10 @@ def run_study(
     outcome = run_protocol(plan, Runner(store, workers, progress))
     write_table(outcome.results, table)
     write_json({"kernels": outcome.kernel_records()}, kernels)
-    if progress is not None:
-        progress("Writing the report", 0, 1)
+    progress("Writing the report", 0, 1)
+    # Every worker imports this module, and should not wait for Matplotlib.
+    from qkfail.experiments.comparison.report import render_report
+
     write_atomically(report, render_report(outcome, file))
-    if progress is not None:
-        progress("Writing the report", 1, 1)
+    progress("Writing the report", 1, 1)
     return FinishedStudy(outcome.results, summary(outcome), table, report)

@@ -4,7 +4,6 @@ from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
-from math import log10
 from typing import Any
 
 import matplotlib.style
@@ -37,6 +36,8 @@ _SETTINGS = {
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
+    "figure.constrained_layout.wspace": 0.05,
+    "figure.constrained_layout.h_pad": 0.07,
     "grid.color": FAINT,
     "xtick.color": GREY,
     "ytick.color": GREY,
@@ -50,7 +51,6 @@ _SETTINGS = {
     "legend.fontsize": 12,
     "svg.hashsalt": "qkfail",
 }
-_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 @contextmanager
@@ -64,17 +64,17 @@ def new_figure(height: float) -> Figure:
     return Figure(figsize=(WIDTH, height), layout="constrained")
 
 
-def split_panels(splits: Sequence[Split], height: float, **options: Any) -> list[Axes]:
+def split_panels(splits: Sequence[Split], height: float) -> tuple[Figure, list[Axes]]:
     """A titled panel for each split, side by side on one scale."""
     figure = new_figure(height)
-    panels = figure.subplots(1, len(splits), sharex=True, sharey=True, squeeze=False, **options)[0]
+    panels = figure.subplots(1, len(splits), sharex=True, sharey=True, squeeze=False)[0]
     for panel, split in zip(panels, splits, strict=True):
         panel.set_title(split.title)
-    return list(panels)
+    return figure, list(panels)
 
 
 def add_legend(
-    figure: Any, handles: Sequence[Any], labels: Sequence[str], columns: int = 4, **options: Any
+    figure: Figure, handles: Sequence[Any], labels: Sequence[str], columns: int = 4, **options: Any
 ) -> Figure:
     """One legend below all panels."""
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, **options)
@@ -87,15 +87,6 @@ def percent_axis(panel: Axes, label: str) -> None:
     panel.locator_params(axis="y", steps=[1, 2, 5, 10], nbins=7)
     low, high = panel.get_ylim()
     panel.set_ylim(min(low, min(high, 1) - 0.08), min(high, 1.005))
-
-
-def power_of_ten(value: float) -> str:
-    """10⁷ for 1e7, 2.5 × 10⁻⁹ for 2.5e-9, and plain digits near 1."""
-    if value == 0 or -1 <= log10(value) < 3:
-        return f"{value:.3g}"
-    digits, exponent = f"{value:.1e}".split("e")
-    factor = "" if digits == "1.0" else f"{float(digits):g} × "
-    return f"{factor}10{str(int(exponent)).translate(_SUPERSCRIPTS)}"
 
 
 def svg_address(figure: Figure) -> str:

@@ -5,11 +5,13 @@ import json
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, is_dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from importlib import metadata
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -72,17 +74,18 @@ def count_workers(jobs: int | None, task_bytes: int, job: str) -> int:
 class Runner:
     store: Path
     workers: int
-    progress: OnProgress | None = None
+    progress: OnProgress
 
     def run(self, stage: str, tasks: Sequence[Task]) -> list[Any]:
         """Each task's result, from the store where it is there. Equal tasks run once."""
+        if not tasks:
+            return []
         distinct = {task.key: task for task in tasks}
         missing = [task for key, task in distinct.items() if self._stored(key) is None]
         missing.sort(key=lambda task: -task.cost)
-        done = len(distinct) - len(missing)
-        self._show(stage, done, len(distinct))
-        for count, _ in enumerate(self._execute(missing), start=done + 1):
-            self._show(stage, count, len(distinct))
+        done = count(len(distinct) - len(missing))
+        self.progress(stage, next(done), len(distinct))
+        self._execute(missing, lambda: self.progress(stage, next(done), len(distinct)))
         # Fresh results are read back too, so a resumed run cannot differ from an unbroken one.
         return [json.loads(self._file(task.key).read_bytes())["result"] for task in tasks]
 
@@ -96,21 +99,25 @@ class Runner:
                 return record["result"]
         return None
 
-    def _show(self, stage: str, done: int, total: int) -> None:
-        if self.progress is not None and total:
-            self.progress(stage, done, total)
-
-    def _execute(self, tasks: list[Task]) -> Iterator[None]:
+    def _execute(self, tasks: list[Task], on_finish: Callable[[], None]) -> None:
         if self.workers == 1 or not tasks:
-            yield from (_perform(task, self._file(task.key), os.getpid()) for task in tasks)
+            for task in tasks:
+                _perform(task, self._file(task.key))
+                on_finish()
             return
-        calls = (joblib.delayed(_perform)(t, self._file(t.key), os.getpid()) for t in tasks)
-        with joblib.parallel_config("loky", inner_max_num_threads=1), _children_ignore_ctrl_c():
+        calls = (joblib.delayed(_perform)(task, self._file(task.key)) for task in tasks)
+        pool = joblib.parallel_config(
+            "loky", inner_max_num_threads=1, initializer=_exit_with, initargs=(os.getpid(),)
+        )
+        with pool, _children_ignore_ctrl_c():
             finished = joblib.Parallel(
                 self.workers, return_as="generator_unordered", batch_size=1, max_nbytes=None
             )(calls)
         try:
-            yield from finished
+            for _ in finished:
+                on_finish()
+        except KeyboardInterrupt as interrupt:
+            finished.throw(interrupt)  # stops the workers wherever it struck, and raises it again
         except TerminatedWorkerError:
             raise QkfailError(
                 "a worker process was killed, perhaps for lack of memory: "
@@ -118,9 +125,7 @@ class Runner:
             ) from None
 
 
-def _perform(task: Task, file: Path, parent: int) -> None:
-    if parent != os.getpid():
-        _exit_with(parent)
+def _perform(task: Task, file: Path) -> None:
     try:
         with threadpool_limits(1):  # more threads would change the round-off
             result = task.function(*task.arguments)
@@ -130,13 +135,14 @@ def _perform(task: Task, file: Path, parent: int) -> None:
     write_atomically(file, json.dumps(record))
 
 
-@cache
 def _exit_with(parent: int) -> None:
     """End this worker when its parent ends, even by a signal that leaves it no time to tidy up."""
 
     def watch() -> None:
         with suppress(psutil.NoSuchProcess):
-            psutil.Process(parent).wait()
+            process = psutil.Process(parent)
+            while process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -26,6 +26,10 @@ class Candidate:
         return "".join(f"{k}{n}" for k, n in (("W", self.width), ("D", self.depth)) if n)
 
     @property
+    def title(self) -> str:
+        return f"{self.kind} {self.shape}".strip()
+
+    @property
     def embedding(self) -> Embedding | None:
         return self.kernel.embedding if isinstance(self.kernel, QuantumKernel) else None
 

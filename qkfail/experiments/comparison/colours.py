@@ -29,6 +29,6 @@ def model_look(outcome: Outcome, model: Model | None) -> dict[str, Any]:
 
 def shade(colour: str, rank: int, count: int) -> str:
     """The `rank`th of `count` shades, from light to dark."""
-    level = 0.5 - 0.85 * rank / (count - 1) if count > 1 else 0
+    level = 0.42 - 0.82 * rank / (count - 1) if count > 1 else 0
     red, green, blue = np.array(to_rgb(colour)) * (1 - abs(level)) + max(level, 0)
     return to_hex((red, green, blue))

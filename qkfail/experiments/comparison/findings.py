@@ -6,9 +6,8 @@ import numpy as np
 
 from qkfail.experiments.comparison import published
 from qkfail.experiments.comparison.outcome import Model, Outcome, validation_means
-from qkfail.experiments.page import percent
+from qkfail.experiments.notation import percent, power_of_ten
 from qkfail.experiments.splits import Split
-from qkfail.experiments.style import power_of_ten
 
 Z_95 = 1.96
 NO_GROUPS = (
@@ -41,6 +40,10 @@ def summary(outcome: Outcome) -> str:
             lines.append(f"  {test.kernel:<{width}}  {penalty:<11} {test.accuracy:.3f}")
     if outcome.plan.data.groups is None:
         lines.append("\nNo group column, so only the random split was made (see --group).")
+    if outcome.plan.left_out:
+        lines.append(
+            f"\nLeft out, as too small for the features: {', '.join(outcome.plan.left_out)}"
+        )
     gap = outcome.results.duality_gap.max()
     lines.append(f"\n{outcome.svm_count} SVMs, largest relative duality gap {gap:.1e}")
     return "\n".join(lines)
@@ -51,7 +54,7 @@ def _winner(outcome: Outcome) -> Finding:
     quantum, classical = outcome.best(split, True), outcome.best(split, False)
     first = quantum or classical
     kind = "quantum" if quantum else "classical"
-    lead = f"The best {kind} kernel scores {_score(outcome, split, first)} on a random split."
+    lead = f"The chosen {kind} kernel scores {_score(outcome, split, first)} on a random split."
     detail = f"Cross-validation chose {outcome.model_label(split, first)}."
     if quantum and classical:
         lead_by = _clear_difference(outcome, (split, quantum), (split, classical))
@@ -59,7 +62,7 @@ def _winner(outcome: Outcome) -> Finding:
         if lead_by:
             verdict = f"clearly {'worse' if lead_by > 0 else 'better'}"
         detail += (
-            f" The best classical kernel ({outcome.model_label(split, classical)}) scores "
+            f" Its classical choice ({outcome.model_label(split, classical)}) scores "
             f"{_score(outcome, split, classical)}, which is {verdict}."
         )
     if quantum and outcome.plan.comparable:
@@ -75,18 +78,23 @@ def _leak(outcome: Outcome) -> Finding:
     data, (split, *grouped) = outcome.plan.data, outcome.plan.splits
     neighbour = _score(outcome, split, None)
     seen = set(map(tuple, data.X[split.train]))
-    copies = np.mean([tuple(row) in seen for row in data.X[split.test]])
-    copied = f" {percent(copies)} are exact copies of a training row." if copies else ""
+    copies = sum(tuple(row) in seen for row in data.X[split.test])
+    copied = ""
+    if copies:
+        copied = (
+            f" {percent(copies / len(split.test))} of the test rows copy a training row exactly."
+        )
     if data.groups is None:
         lead = f"Copying the label of the nearest training row scores {neighbour}."
-        return Finding(lead, NO_GROUPS + copied.replace(" are", " of the test rows are"))
+        return Finding(lead, NO_GROUPS + copied)
     shared = np.isin(data.groups[split.test], data.groups[split.train]).mean()
     drop = _clear_difference(outcome, (split, None), (grouped[0], None))
     lead = "A nearest neighbour" if drop <= 0 else "That split leaks: a nearest neighbour"
     return Finding(
         f"{lead} scores {neighbour} on it.",
-        f"That baseline only copies the label of the closest training row. Of the test rows, "
-        f"{percent(shared)} belong to a {data.group_noun} that is also trained on.{copied}",
+        "That baseline only repeats the label of the closest training row. "
+        f"{'All' if shared == 1 else percent(shared) + ' of the'} test rows belong to a "
+        f"{data.group_noun} that is also trained on.{copied}",
     )
 
 
@@ -96,15 +104,17 @@ def _held_out(outcome: Outcome) -> Finding | None:
     split, noun = outcome.plan.splits[1], outcome.plan.data.group_noun
     bests = {"quantum": outcome.best(split, True), "classical": outcome.best(split, False)}
     first, *second = (
-        f"best {kind} kernel scores {_score(outcome, split, model)}"
+        f"chosen {kind} kernel scores {_score(outcome, split, model)}"
         for kind, model in bests.items()
         if model is not None
     )
+    error = outcome.test(split, bests["quantum"] or bests["classical"]).accuracy_stderr
+    margin = f", give or take {100 * Z_95 * error:.0f} points" if error >= 0.01 else ""
     others = "".join(f"{text} and the " for text in second)
     return Finding(
         f"With whole {noun}s held out, the {first}.",
         f"The {others}nearest neighbour scores {_score(outcome, split, None)}. "
-        f"These are the figures to expect on a {noun} that the model has never seen.",
+        f"These are the figures to expect on a {noun} that the model has never seen{margin}.",
     )
 
 
@@ -134,11 +144,10 @@ def _alignment(outcome: Outcome) -> Finding | None:
     before, after = np.mean(ends, axis=0)
     best = validation_means(outcome.results, split).max()
     gain = 100 * np.mean([best[c.name] - best[fixed[c.spec].name] for c in trained])
+    change = f"{gain:+z.1f}".replace("-", "\N{MINUS SIGN}")
     scope = f"Averaged over {len(trained)} circuits on" if len(trained) > 1 else "On"
     return Finding(
-        f"Training the circuits changes validation accuracy by {gain:+.1f} points.".replace(
-            "-", "\N{MINUS SIGN}"
-        ),
+        f"Training the circuits changes validation accuracy by {change} points.",
         f"{scope} the random split, it takes the kernel-target alignment from {before:.3f} to "
         f"{after:.3f}. Each kernel is compared at its best C.",
     )

@@ -8,8 +8,8 @@ import pandas as pd
 
 from qkfail.experiments.comparison.candidates import BASELINE, Candidate
 from qkfail.experiments.comparison.plan import Plan
+from qkfail.experiments.notation import GAMMA, power_of_ten
 from qkfail.experiments.splits import Split
-from qkfail.experiments.style import power_of_ten
 from qkfail.kernels import Kernel
 
 Kernels = dict[tuple[str, Candidate], Kernel]  # after training, by the split's name
@@ -76,9 +76,9 @@ class Outcome:
     def label(self, split: Split, candidate: Candidate) -> str:
         if candidate.quantum:
             state = candidate.family.removeprefix(candidate.kind)
-            return f"{candidate.kind} {candidate.shape}".strip() + state
+            return candidate.title + state
         gamma = self.kernels[split.name, candidate].get_params()["gamma"]
-        return f"{candidate.kind}, {'aligned ' * candidate.trained}γ = {gamma:.3g}"
+        return f"{candidate.kind}, {'aligned ' * candidate.trained}{GAMMA} = {gamma:.3g}"
 
     def model_label(self, split: Split, model: Model | None) -> str:
         if model is None:

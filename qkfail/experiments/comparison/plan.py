@@ -23,6 +23,7 @@ class Plan:
     data: Dataset
     splits: list[Split]
     candidates: list[Candidate]
+    left_out: list[str]  # circuits of a built-in study that cannot read all of a user's features
 
     def scaling(self, split: Split, quantum: bool) -> Scaling:
         return fit_scaling(self.data.X[split.train], angles=quantum)
@@ -49,19 +50,35 @@ class Plan:
         )
 
 
-def make_plan(study: Study) -> Plan:
+def make_plan(study: Study, built_in: bool = False) -> Plan:
     candidates = make_candidates(study.kernels, study.seed)
     data = load_dataset(study.data, study.seed)
-    plan = Plan(study, data, make_splits(data, study.splits, study.seed), candidates)
+    # The user did not choose a built-in study's circuits, so a small one is not the user's mistake.
+    usable = [c for c in candidates if not built_in or _reads(c, data.X.shape[1])]
+    if any(candidate.quantum for candidate in candidates) and not any(c.quantum for c in usable):
+        raise InputError(
+            f"every circuit of this study would leave some of the {data.X.shape[1]} features of "
+            f"{data.name} unused: use fewer columns, or write a study file with larger circuits"
+        )
+    left_out = [candidate.name for candidate in candidates if candidate not in usable]
+    plan = Plan(study, data, make_splits(data, study.splits, study.seed), usable, left_out)
     for split in plan.splits:
         if not np.ptp(data.X[split.train], axis=0).any():
             raise InputError(f"no feature of {data.name} varies among the training rows")
-    for candidate in candidates:
+    for candidate in usable:
         try:
             _check(candidate, plan)
         except InputError as error:
             raise type(error)(f"kernel {candidate.name}: {error}") from None
     return plan
+
+
+def _reads(candidate: Candidate, n_features: int) -> bool:
+    try:
+        candidate.kernel.trainable(n_features)
+    except InputError:
+        return False
+    return True
 
 
 def _check(candidate: Candidate, plan: Plan) -> None:

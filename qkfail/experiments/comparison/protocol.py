@@ -41,6 +41,7 @@ COLUMNS = {
     "n_support": "Int64",
 }
 _CLASSICAL_COST = 100  # in gates
+Draw = tuple[Row, np.ndarray]  # columns that describe it, and indices into the training rows
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class _Job:
 
     task: Task
     headings: list[Row]
+    Cs: list[float]
 
 
 def run_protocol(plan: Plan, runner: Runner) -> Outcome:
@@ -69,7 +71,7 @@ def run_protocol(plan: Plan, runner: Runner) -> Outcome:
         for candidate in plan.candidates
         if candidate.name in published.TABLE_1_C and plan.comparable and _table_1_fractions(plan)
     ]
-    testing = []
+    testing: list[_Job] = []
     for split in plan.splits:
         testing += _curve_jobs(plan, kernels, split, chosen[split.name] + extra)
         testing += _table_1_jobs(plan, kernels, split, table_1)
@@ -79,7 +81,7 @@ def run_protocol(plan: Plan, runner: Runner) -> Outcome:
     for row in rows:
         row["selected"] = (row["split"], row["kernel"], row.get("C")) in winners
     distinct = {job.task.key: job for job in validation + testing}
-    svm_count = sum(len(job.headings) * len(job.task.arguments[-1]) for job in distinct.values())
+    svm_count = sum(len(job.headings) * len(job.Cs) for job in distinct.values())
     return Outcome(plan, _table(rows), kernels, chosen, extra, table_1, svm_count)
 
 
@@ -112,7 +114,7 @@ def _validation_jobs(plan: Plan, kernels: Kernels) -> Iterator[_Job]:
         arguments = (kernel, _points(plan, split, candidate), split.folds, Cs)
         task = Task(_title(split, candidate), cross_validate, arguments, _cost(plan, candidate))
         heading = _heading("validation", split, candidate)
-        yield _Job(task, [heading | {"fold": fold} for fold in range(plan.study.splits.folds)])
+        yield _Job(task, [heading | {"fold": k} for k in range(plan.study.splits.folds)], Cs)
 
 
 def _curve_jobs(plan: Plan, kernels: Kernels, split: Split, models: list[Model]) -> Iterator[_Job]:
@@ -120,15 +122,17 @@ def _curve_jobs(plan: Plan, kernels: Kernels, split: Split, models: list[Model])
     penalties: dict[Candidate | None, set[float]] = {}
     for model in models:
         penalties.setdefault(model.candidate, set()).add(model.C)
-    whole = {"fraction": 1.0, "repeat": 0}, np.arange(len(split.train))
+    penalties[None] = set()
+    whole = np.arange(len(split.train))
     # Every draw of all the rows without replacement is the same, and is the test's own fit.
     shares_test = 1 in curves.sizes and not curves.replace
     draws = _draws(plan, split, curves.sizes[:-1] if shares_test else curves.sizes, curves.replace)
-    for candidate, Cs in (penalties | {None: set()}).items():
-        parts = [("test", [({}, whole[1])]), ("curve", draws), ("curve", [whole] * shares_test)]
-        for stage, drawn in parts:
-            if drawn:
-                yield _test_job(plan, kernels, stage, split, candidate, drawn, sorted(Cs))
+    parts: list[tuple[str, list[Draw]]] = [("test", [({}, whole)]), ("curve", draws)]
+    if shares_test:
+        parts.append(("curve", [({"fraction": 1.0, "repeat": 0}, whole)]))
+    for (candidate, Cs), (stage, drawn) in product(penalties.items(), parts):
+        if drawn:
+            yield _test_job(plan, kernels, stage, split, candidate, drawn, sorted(Cs))
 
 
 def _table_1_jobs(plan: Plan, kernels: Kernels, split: Split, models: list[Model]) -> list[_Job]:
@@ -140,9 +144,7 @@ def _table_1_fractions(plan: Plan) -> list[float]:
     return [size for size in plan.study.curves.sizes if size == round(size, 1)]
 
 
-def _draws(
-    plan: Plan, split: Split, fractions: list[float], replace: bool
-) -> list[tuple[Row, np.ndarray]]:
+def _draws(plan: Plan, split: Split, fractions: list[float], replace: bool) -> list[Draw]:
     """Training rows for each size and repeat. Every model gets the same ones."""
     y, draws = plan.data.y[split.train], []
     for fraction, repeat in product(fractions, range(plan.study.curves.repeats)):
@@ -158,7 +160,7 @@ def _test_job(
     stage: str,
     split: Split,
     candidate: Candidate | None,
-    draws: list[tuple[Row, np.ndarray]],
+    draws: list[Draw],
     Cs: list[float],
 ) -> _Job:
     kernel = None if candidate is None else kernels[split.name, candidate]
@@ -167,7 +169,7 @@ def _test_job(
     effort = sum(len(rows) ** 2 for rows in drawn) * np.log10(10 + max(Cs, default=0))
     arguments = (kernel, train, test, drawn, Cs)
     task = Task(_title(split, candidate), fit_and_test, arguments, effort * _cost(plan, candidate))
-    return _Job(task, [_heading(stage, split, candidate) | columns for columns, _ in draws])
+    return _Job(task, [_heading(stage, split, candidate) | columns for columns, _ in draws], Cs)
 
 
 def _points(plan: Plan, split: Split, candidate: Candidate | None, test: bool = False) -> Points:

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from qiskit import QuantumCircuit
 
 from qkfail.circuits import fidelity_circuit
 from qkfail.experiments import pictures
 from qkfail.experiments.comparison import published, score_figures, selection_figures
+from qkfail.experiments.comparison.candidates import Candidate
 from qkfail.experiments.comparison.colours import model_look
 from qkfail.experiments.comparison.findings import findings
 from qkfail.experiments.comparison.outcome import Outcome, best_model, families, validation_means
@@ -17,6 +19,8 @@ from qkfail.experiments.style import figure_style, svg_address
 from qkfail.learning.metrics import SCORES
 
 _FAMILIES_IN_A_FIGURE = 3
+_MOST_GATES_DRAWN = 100
+_SPRAWLING = ("IQP", "ZZ")  # a wide gate on every pair of qubits: only small ones fit on a slide
 
 
 def render_report(outcome: Outcome, file: Path) -> str:
@@ -37,8 +41,7 @@ def render_report(outcome: Outcome, file: Path) -> str:
         findings=findings(outcome),
         figures=figures,
         circuits=circuits,
-        most_gates=pictures.MOST_GATES,
-        untrainable=[f"{c.kind} {c.shape}".strip() for c in untrainable],
+        untrainable=[c.title for c in untrainable],
         tables=list(_tables(outcome)),
         colour=lambda model: model_look(outcome, model)["color"],
         scores=SCORES,
@@ -71,25 +74,34 @@ def _figures(outcome: Outcome) -> Iterator[tuple[str, Figure]]:
 
 
 def _circuits(outcome: Outcome) -> Iterator[dict[str, Any]]:
-    """The best circuit of each kind, and then how the smallest circuit measures a kernel entry."""
+    """A layer of each kind of circuit, then a whole kernel entry with a small one."""
     plan = outcome.plan
-    quantum = [candidate for candidate in plan.candidates if candidate.quantum]
+    embeddings = {c: c.embedding for c in plan.candidates if c.embedding is not None}
     means = validation_means(outcome.results, plan.splits[0])
-    drawn = []
-    for kind in dict.fromkeys(candidate.kind for candidate in quantum):
-        best = best_model(means, [c for c in quantum if c.kind == kind]).candidate
-        drawn.append((best, plan.circuit(best), False))
-    if quantum:
-        smallest = min(quantum, key=lambda candidate: len(plan.circuit(candidate)))
-        drawn.append((smallest, fidelity_circuit(smallest.embedding, plan.data.X.shape[1]), True))
-    for candidate, circuit, is_fidelity in drawn:
-        yield {
-            "name": f"{candidate.kind} {candidate.shape}".strip(),
-            "is_fidelity": is_fidelity,
-            "qubits": circuit.num_qubits,
-            "gates": len(circuit),
-            "image": svg_address(pictures.circuit_figure(circuit)),
-        }
+    for kind in dict.fromkeys(candidate.kind for candidate in embeddings):
+        alike = [candidate for candidate in embeddings if candidate.kind == kind]
+        shown = best_model(means, alike).candidate
+        if kind in _SPRAWLING:
+            shown = min(alike, key=lambda candidate: plan.circuit(candidate).num_qubits)
+        yield _drawing(shown, plan.circuit(shown), shown.depth or 1) | {"is_fidelity": False}
+    if embeddings:
+        small = min(embeddings, key=lambda c: (c.kind in _SPRAWLING, len(plan.circuit(c))))
+        circuit = fidelity_circuit(embeddings[small], plan.data.X.shape[1])
+        yield _drawing(small, circuit, layers=1) | {"is_fidelity": True}
+
+
+def _drawing(candidate: Candidate, circuit: QuantumCircuit, layers: int) -> dict[str, Any]:
+    gates = len(circuit) // layers
+    drawn = min(gates, _MOST_GATES_DRAWN)
+    figure, share = pictures.circuit_figure(circuit, drawn)
+    return {
+        "name": candidate.title,
+        "layers": layers,
+        "gates": gates,
+        "drawn": drawn,
+        "image": svg_address(figure),
+        "share": share,
+    }
 
 
 def _tables(outcome: Outcome) -> Iterator[dict[str, Any]]:

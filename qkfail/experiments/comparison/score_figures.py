@@ -11,11 +11,10 @@ from qkfail.experiments.comparison import published
 from qkfail.experiments.comparison.colours import model_look, shade
 from qkfail.experiments.comparison.findings import Z_95
 from qkfail.experiments.comparison.outcome import Outcome
-from qkfail.experiments.page import percent
+from qkfail.experiments.notation import percent
 from qkfail.experiments.style import (
     GREY,
     INK,
-    add_legend,
     new_figure,
     percent_axis,
     split_panels,
@@ -26,7 +25,7 @@ def headline_figure(outcome: Outcome) -> Figure:
     """Each family's chosen model on the test rows, with a 95% interval."""
     splits = outcome.plan.splits
     names = [model.candidate.family for model in outcome.chosen[splits[0].name]]
-    panels = split_panels(splits, 1.9 + 0.5 * len(names))
+    figure, panels = split_panels(splits, 1.9 + 0.5 * len(names))
     for panel, split in zip(panels, splits, strict=True):
         for row, model in enumerate([*outcome.chosen[split.name], None]):
             test, look = outcome.test(split, model), model_look(outcome, model)
@@ -34,8 +33,9 @@ def headline_figure(outcome: Outcome) -> Figure:
             interval = max(test.accuracy - margin, 0), min(test.accuracy + margin, 1)
             panel.plot(interval, [row, row], color=look["color"], linewidth=2.5, alpha=0.55)
             panel.plot(test.accuracy, row, "o", color=look["color"], markersize=10, clip_on=False)
-            place = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
-            panel.annotate(percent(test.accuracy), (test.accuracy, row), weight="bold", **place)
+            panel.text(
+                test.accuracy, row - 0.22, percent(test.accuracy), ha="center", weight="bold"
+            )
         panel.grid(axis="x")
         panel.grid(False, axis="y")
         panel.spines.left.set_visible(False)
@@ -47,14 +47,14 @@ def headline_figure(outcome: Outcome) -> Figure:
     first.set_xlim(min(first.get_xlim()[0], 0.9), 1.005)
     first.set_yticks(range(len(names) + 1), [*names, "Nearest neighbour"])
     first.set_ylim(len(names) + 0.45, -0.75)
-    return first.figure
+    return figure
 
 
 def curves_figure(outcome: Outcome) -> Figure:
     """Figure 9: test accuracy against the number of training rows."""
     plan = outcome.plan
     most = max(len({*chosen, *outcome.extra}) for chosen in outcome.chosen.values()) + 2
-    panels = split_panels(plan.splits, 4.3 + 0.25 * most)
+    figure, panels = split_panels(plan.splits, 4.3 + 0.25 * most)
     for panel, split in zip(panels, plan.splits, strict=True):
         chosen = outcome.chosen[split.name]
         for model in dict.fromkeys([*chosen, *outcome.extra, None]):
@@ -71,7 +71,7 @@ def curves_figure(outcome: Outcome) -> Figure:
         panel.set_xlabel("Training rows")
         panel.legend(loc="upper left", bbox_to_anchor=(0, -0.19), labelspacing=0.3, borderpad=0)
     percent_axis(panels[0], "Test accuracy")
-    return panels[0].figure
+    return figure
 
 
 def table_1_figure(outcome: Outcome) -> Figure:
@@ -85,9 +85,11 @@ def table_1_figure(outcome: Outcome) -> Figure:
         label = "Paper, implied by recall and specificity"
         panel.plot(paper.n_train, paper.implied, "*-", color=INK, lw=1, ms=10, label=label)
         panel.plot(paper.n_train, paper.accuracy, "+--", color=GREY, lw=1, label="Paper, printed")
-        panel.set(title=outcome.model_label(split, model), xlabel="Training rows, with repeats")
+        panel.set(title=outcome.model_label(split, model), xlabel="Training rows drawn")
+        panel.legend(loc="lower right")
+    panels[0].set_ylim(bottom=panels[0].get_ylim()[0] - 0.04)  # room for the legend
     percent_axis(panels[0], "Test accuracy")
-    return add_legend(figure, *panels[0].get_legend_handles_labels())
+    return figure
 
 
 def _curve(panel: Axes, rows: pd.DataFrame, look: dict[str, Any]) -> None:

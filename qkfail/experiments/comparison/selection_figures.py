@@ -5,6 +5,7 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -12,8 +13,9 @@ from matplotlib.patches import Rectangle
 
 from qkfail.experiments.comparison import published
 from qkfail.experiments.comparison.candidates import Candidate
-from qkfail.experiments.comparison.colours import family_look, model_look, shade
+from qkfail.experiments.comparison.colours import family_look, shade
 from qkfail.experiments.comparison.outcome import Outcome, validation_means
+from qkfail.experiments.notation import GAMMA, power_of_ten
 from qkfail.experiments.splits import Split
 from qkfail.experiments.style import (
     GREY,
@@ -23,7 +25,6 @@ from qkfail.experiments.style import (
     add_legend,
     new_figure,
     percent_axis,
-    power_of_ten,
     split_panels,
 )
 from qkfail.kernels import RBF
@@ -33,7 +34,7 @@ from qkfail.learning.alignment import target_alignment
 def history_figure(outcome: Outcome, trained: Sequence[Candidate]) -> Figure:
     """Figure 5: the alignment of classical kernels as gamma is trained."""
     plan = outcome.plan
-    panels = split_panels(plan.splits, 4.2)
+    figure, panels = split_panels(plan.splits, 4.2)
     for panel, split in zip(panels, plan.splits, strict=True):
         for candidate in trained:
             rows = outcome.rows("alignment", split, candidate.name)
@@ -43,20 +44,20 @@ def history_figure(outcome: Outcome, trained: Sequence[Candidate]) -> Figure:
             X = plan.scaling(split, quantum=False)(plan.data.X[split.train])
             kernel, centered = RBF(published.GAMMA), plan.study.alignment.centered
             level = target_alignment(kernel, X, plan.data.y[split.train], centered)
-            label = f"The paper's γ = {published.GAMMA}, on our rows"
+            label = f"The paper's {GAMMA} = {published.GAMMA}, on our rows"
             panel.axhline(level, color=INK, linewidth=1.2, linestyle="--", label=label)
         panel.set_xlabel("Adam step")
         panel.legend(loc="lower right")
     panels[0].set_ylabel("Kernel-target alignment")
     panels[0].set_ylim(0, 1.12 * panels[0].get_ylim()[1])
-    return panels[0].figure
+    return figure
 
 
 def alignment_figure(outcome: Outcome, trained: Sequence[Candidate]) -> Figure:
     """Figure 6: each circuit's alignment before and after training."""
-    panels = split_panels(outcome.plan.splits, 4.8)
+    figure, panels = split_panels(outcome.plan.splits, 4.8)
     one_kind = len({candidate.kind for candidate in trained}) == 1
-    names = [c.shape if one_kind and c.shape else f"{c.kind} {c.shape}" for c in trained]
+    names = [c.shape if one_kind and c.shape else c.title for c in trained]
     places = np.arange(len(trained))
     after_colour = family_look(outcome, trained[0].family)["color"] if one_kind else INK
     before_colour = ORANGE if trained[0].kind == "HE2" and one_kind else "#aab0ba"
@@ -69,16 +70,18 @@ def alignment_figure(outcome: Outcome, trained: Sequence[Candidate]) -> Figure:
         panel.set_xticks(places, names, rotation=90 if len(trained) > 4 else 0)
         panel.set_xlim(-0.8, len(trained) - 0.2)
     panels[0].set_ylabel("Kernel-target alignment")
-    return add_legend(panels[0].figure, bars, ["Before training", "After training"])
+    return add_legend(figure, bars, ["Before training", "After training"])
 
 
 def classical_figure(outcome: Outcome, candidates: Sequence[Candidate]) -> Figure:
     """Figure 7: validation accuracy against C."""
-    panels = split_panels(outcome.plan.splits, 5.2)
+    figure, panels = split_panels(outcome.plan.splits, 5.2)
     looks = {}
     for candidate, marker in zip(candidates, cycle(MARKERS[1:]), strict=False):
-        look = family_look(outcome, candidate.family) | {"linewidth": 3, "zorder": 3}
-        if not candidate.trained:
+        look = family_look(outcome, candidate.family)
+        if candidate.trained:
+            look |= {"linewidth": 3, "zorder": 3}
+        else:
             peers = [c for c in candidates if c.family == candidate.family and not c.trained]
             colour = shade(look["color"], peers.index(candidate), len(peers))
             look = {"color": colour, "marker": marker, "linewidth": 1.5, "linestyle": "--"}
@@ -88,8 +91,10 @@ def classical_figure(outcome: Outcome, candidates: Sequence[Candidate]) -> Figur
         lines = _validation_panel(panel, outcome, split, looks)
         panel.set_xlabel("Penalty C")
     percent_axis(panels[0], "Validation accuracy")
-    names = [f"{c.kind}, aligned γ" if c.trained else outcome.label(split, c) for c in candidates]
-    return add_legend(panels[0].figure, lines, [*names, "Nearest neighbour"], columns=3)
+    names = [
+        f"{c.kind}, aligned {GAMMA}" if c.trained else outcome.label(split, c) for c in candidates
+    ]
+    return add_legend(figure, lines, [*names, "Nearest neighbour"], columns=3)
 
 
 def quantum_figure(outcome: Outcome, grouped: dict[str, list[Candidate]]) -> Figure:
@@ -119,7 +124,9 @@ def quantum_figure(outcome: Outcome, grouped: dict[str, list[Candidate]]) -> Fig
         column[0].set_title(family)
         column[-1].set_xlabel("Penalty C")
 
-    keys = {f"Width {w}": Line2D([], [], **look(GREY, w, None) | {"linewidth": 4}) for w in widths}
+    keys: dict[str, Artist] = {}
+    for width in widths:
+        keys[f"Width {width}"] = Line2D([], [], color=look(GREY, width, None)["color"], linewidth=4)
     for depth in depths:
         keys[f"Depth {depth}"] = Line2D([], [], linestyle="", **look(INK, None, depth))
     keys["Nearest neighbour"] = neighbour
@@ -128,7 +135,10 @@ def quantum_figure(outcome: Outcome, grouped: dict[str, list[Candidate]]) -> Fig
             keys["The paper's range"] = _published_range(panel)
     for panel, split in zip(grid[:, 0], splits, strict=True):
         percent_axis(panel, f"{split.title}\nValidation accuracy")
-    return add_legend(figure, list(keys.values()), list(keys), columns=5, markerscale=1.4)
+    columns = len(keys) if len(keys) <= 6 else 5
+    return add_legend(
+        figure, [*keys.values()], [*keys], columns, markerscale=1.4, columnspacing=1.2
+    )
 
 
 def _validation_panel(
@@ -142,7 +152,7 @@ def _validation_panel(
     means = validation_means(outcome.results, split)
     lines = [panel.plot(means[c.name], **look)[0] for c, look in looks.items()]
     neighbour = outcome.model_rows("validation", split, None).accuracy.mean()
-    lines.append(panel.axhline(neighbour, **model_look(outcome, None) | {"marker": ""}))
+    lines.append(panel.axhline(neighbour, color=GREY, linestyle=":"))
     panel.set_xscale("log")
     ticks = means.index[:: -(-len(means) // most_ticks)]
     panel.set_xticks(ticks, [power_of_ten(C) for C in ticks])

@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import recall_score
+from sklearn.model_selection import PredefinedSplit, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.svm import SVC
+
+from qkfail.experiments.comparison import work
+from qkfail.experiments.comparison.findings import findings
+from qkfail.experiments.comparison.outcome import best_model
+
+
+def test_scores_match_scikit_learn(run_small):
+    outcome = run_small()
+    X, y = outcome.plan.data.X, outcome.plan.data.y
+    for split in outcome.plan.splits:
+        peers = [(None, StandardScaler(), KNeighborsClassifier(1))]
+        for model in outcome.chosen[split.name]:
+            if model.candidate.quantum:
+                kernel = outcome.kernels[split.name, model.candidate]
+                peers.append((model, MinMaxScaler((0, np.pi)), SVC(kernel=kernel, C=model.C)))
+            else:
+                peers.append((model, StandardScaler(), SVC(gamma=0.5, C=model.C)))
+        for model, scaler, peer in peers:
+            scaled = scaler.fit(X[split.train]).transform(X)
+            train = scaled[split.train], y[split.train]
+            folds = cross_val_score(peer, *train, cv=PredefinedSplit(split.folds))
+            assert list(outcome.model_rows("validation", split, model).accuracy) == list(folds)
+            predicted = peer.fit(*train).predict(scaled[split.test])
+            test = outcome.test(split, model)
+            assert test.accuracy == np.mean(predicted == y[split.test])
+            assert test.recall == recall_score(y[split.test], predicted)
+
+
+def test_test_rows_influence_no_choice(run_small, table):
+    first = run_small(table.drop(columns="group"))
+    spoiled = table.drop(columns="group")
+    spoiled.loc[first.plan.splits[0].test, ["a", "b"]] *= -7
+    second = run_small(spoiled)
+    for stage, same in (("alignment", True), ("validation", True), ("test", False)):
+        one, other = (o.results[o.results.stage == stage] for o in (first, second))
+        assert one.equals(other) == same
+
+
+def test_nothing_is_solved_twice_and_every_svm_has_its_gap(run_small, monkeypatch):
+    solved = []
+
+    def counting(gram, y, Cs, fit_path=work.fit_path, **options):
+        solved.extend((gram.tobytes(), C) for C in Cs)
+        return fit_path(gram, y, Cs, **options)
+
+    monkeypatch.setattr(work, "fit_path", counting)
+    outcome = run_small(kernels="{ fixed = ['he2:2x1'], trained = ['he2:2x1', 'rbf'] }")
+    assert len(solved) == len(set(solved)) == outcome.svm_count
+    svms = outcome.results[outcome.results.C.notna()]
+    assert (svms.duality_gap <= 1e-6).all()
+    assert "he2:2x1 trained" in set(svms.kernel)
+
+
+@pytest.mark.parametrize(("replace", "repeats"), [("false", 1), ("true", 3)])
+def test_full_size_is_repeated_only_where_draws_differ(run_small, replace, repeats):
+    outcome = run_small(curves=f"{{ sizes = [1, 0.5], repeats = 3, replace = {replace} }}")
+    rows = outcome.rows("curve", outcome.plan.splits[0], "rbf:0.5")
+    assert rows.n_train.tolist() == [40] * 3 + [80] * repeats
+
+
+def test_changed_settings_and_data_never_reuse_stale_work(run_small, table, tmp_path):
+    run_small()
+    moved = table.assign(a=table.a.where(table.index != 3, 9.0))
+    cases = [(moved, {}), (table, {"alignment": "{ steps = 20, runs = 1, centered = true }"})]
+    resumed = [run_small(rows, **changes).results for rows, changes in cases]
+    for (rows, changes), results in zip(cases, resumed, strict=True):
+        for file in (tmp_path / "store").iterdir():
+            file.unlink()
+        pd.testing.assert_frame_equal(run_small(rows, **changes).results, results)
+
+
+def test_ties_go_to_the_smaller_penalty(run_small):
+    first, second = run_small().plan.candidates[:2]
+    means = pd.DataFrame({first.name: [0.5, 0.8, 0.9], second.name: [0.5, 0.9, 0.9]}, [1, 10, 100])
+    best = best_model(means, [first, second])
+    assert (best.candidate, best.C) == (second, 10)
+
+
+@pytest.mark.parametrize("leaks", [True, False])
+def test_a_leak_is_claimed_only_where_there_is_one(run_small, leaks):
+    rng = np.random.default_rng(0)
+    groups = np.arange(400) // 4
+    a, b = rng.normal(size=(2, 100))[:, groups] + rng.normal(0, 1e-3, (2, 400))
+    label = rng.integers(2, size=100)[groups] if leaks else a > 0
+    rows = pd.DataFrame({"a": a, "b": b, "label": label, "group": groups})
+    outcome = run_small(rows, kernels="{ fixed = ['rbf'] }")
+    assert any("leaks" in finding.lead for finding in findings(outcome)) == leaks
