@@ -13,6 +13,7 @@ from qkfail.learning.solver.direction import newton_direction
 _MAX_ROUNDS = 60
 _MAX_STEPS = 4000
 _MAX_STEPS_A_ROUND = 200
+_MAX_STALLS = 3
 _LOOSE_ROUNDS = 20  # later rounds go on until no point changes sides
 _LOOSE_SHARE = 0.15  # of the points near the margin, that may still be changing sides
 _GROWTH = 5.0  # of the stiffness, each round
@@ -47,17 +48,17 @@ class Newton:
         best = Solution(nothing, 0.0, np.inf, nothing)
         # Beyond this, the ridge 1 / stiffness vanishes in the diagonal's round-off.
         stiffest = 1 / (50 * EPSILON * max(float(problem.norms.min()) ** 2, 1e-200))
+        stalls = 0
         for number in range(_MAX_ROUNDS):
             steps_before = self._steps
             settled = self.round(_LOOSE_SHARE if number < _LOOSE_ROUNDS else 0)
             if settled:
                 found = problem.certify(self.anchor)
-                stalled = found.gap >= best.gap / 4
+                stalls = stalls + 1 if found.gap >= best.gap / 2 else 0
                 best = min(found, best, key=lambda solution: solution.gap)
                 floor = max(_POLISHED, 32 * problem.round_off(found.coef))
-                if best.gap <= problem.tol and (
-                    stalled or best.gap <= min(floor, problem.tol / 10)
-                ):
+                polished = best.gap <= min(floor, problem.tol / 10)
+                if polished or (best.gap <= problem.tol and stalls >= _MAX_STALLS):
                     break
                 self.coef = found.coef
                 self._residual = problem.targets(found.coef) - found.values - self.intercept
