@@ -20,7 +20,7 @@ _STRAIN_NAMES = {
 KNOWN_NAMES = frozenset(LABEL_NAMES + GROUP_NAMES).union(*_STRAIN_NAMES.values())
 
 _DECORATION = re.compile(r"[_*]|[(\[].*[)\]]$")  # as in eps_11, 2*Eps12 and e11 [-]
-_INDEX = re.compile(r"(unnamed:\d+|index|level_\d+|row|id)(\.\d+)?")
+_BOOKKEEPING = re.compile(r"(unnamed:\d+|index|level_\d+|row|id|(note|comment|remark)s?)(\.\d+)?")
 _SHORTEST_COUNTER = 20
 
 
@@ -41,7 +41,7 @@ def require_column(columns: Sequence[Column], names: Sequence[str], role: str) -
 
 
 def default_features(columns: Sequence[Column]) -> list[Column]:
-    """The three strains if they are there, else every column that is no label, group or index."""
+    """The three strains if they are there, else every column but labels, groups and bookkeeping."""
     plain = [_DECORATION.sub("", match_key(column.name)) for column in columns]
     strains = {
         strain: [column for column, name in zip(columns, plain, strict=True) if name in names]
@@ -55,7 +55,7 @@ def default_features(columns: Sequence[Column]) -> list[Column]:
     features: dict[str, Column] = {}
     for column in columns:
         key = match_key(column.name)
-        if key in LABEL_NAMES + GROUP_NAMES or _INDEX.fullmatch(key):
+        if key in LABEL_NAMES + GROUP_NAMES or _BOOKKEEPING.fullmatch(key):
             continue
         if not key:
             if features or _has_fractions(column):

@@ -26,7 +26,7 @@ def class_labels(column: Column) -> np.ndarray:
     """Booleans, whole numbers, floats or text, whichever fits every cell."""
     spelling = _spellings(column)
     if {match_key(text) for text in spelling.values()} <= {"true", "false"}:
-        return _lookup(column, {cell: match_key(cell) == "true" for cell in spelling})
+        return _lookup(column, {cell: match_key(spelling[cell]) == "true" for cell in spelling})
     numbers = {cell: n for cell in spelling if (n := parse_number(cell)) is not None}
     if not numbers:
         return _lookup(column, spelling)
@@ -77,10 +77,14 @@ def _spellings(column: Column) -> dict[str, str]:
         if text == "NA" or _MISSING.fullmatch(text.lower()) or not math.isfinite(number or 0):
             cause = f"{text!r} marks a missing or infinite value" if text else "the cell is empty"
             raise column.fault(column.cells.index(cell), cause)
+    plain = {
+        cell: unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+        for cell, text in tidy.items()
+    }
     usual: dict[str, str] = {}
     for cell, _ in counts.most_common():
-        usual.setdefault(tidy[cell].casefold(), tidy[cell])
-    return {cell: usual[text.casefold()] for cell, text in tidy.items()}
+        usual.setdefault(plain[cell], tidy[cell])
+    return {cell: usual[plain[cell]] for cell in counts}
 
 
 def _lookup(column: Column, meaning: dict[str, Any]) -> np.ndarray:

@@ -59,7 +59,8 @@ def _numbers(column: Column) -> np.ndarray:
         if not cell:
             raise column.fault(index, "the cell is empty, but a number is needed")
         if parse_number(cell) is not None:
-            raise column.fault(index, f"{cell!r} is NaN or infinite, but must be a finite number")
-        hint = "" if finite.any() else "; to leave the column out, name the features to use"
+            raise column.fault(index, f"{cell!r} is not finite (NaN or infinite)")
+        words = not finite.any() and cell[0].isalpha()
+        hint = "; to leave the column out, name the features to use" if words else ""
         raise column.fault(index, f"{cell[:40]!r} is not a plain number{hint}")
     return values

@@ -83,7 +83,9 @@ def _header_index(rows: list[Row], expected: Collection[str]) -> int | None:
     for index, row in enumerate(keys[: start + 1]):
         known = [(i, key) for i, key in enumerate(row) if key in expected]
         # Columns may be named by numbers, but "failed" can be a label as well as a name.
-        if not numeric[index] or any(uses[cell] == 1 for cell in known):
+        counting = [row[i] for i in numeric[index]] == list(map(str, range(len(numeric[index]))))
+        sure = any(uses[i, key] == 1 and (counting or key != "failed") for i, key in known)
+        if sure or not numeric[index]:
             named = {row[i] for i in filled if i < len(row) and row[i]}
             scores[index] = (len(named), not numeric[index], len(known))
     if not scores:
@@ -118,8 +120,8 @@ def _columns(rows: Iterable[Row], expected: Collection[str]) -> list[Column]:
                 while count > width and not cells[count - 1].strip():
                     count -= 1
                 raise InputError(
-                    f"row {number} has {count} cells, but the header in row {header_number} "
-                    f"has {width}: look for a missing name, or a missing or stray separator"
+                    f"row {number} ends at column {count}, but the header in row {header_number} "
+                    f"at column {width}: look for a missing name, or a missing or stray separator"
                 )
             cells = cells[:width]
         numbers.append(number)

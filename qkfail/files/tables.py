@@ -50,8 +50,7 @@ def read_labelled_table(
     named = _named_keys(features, label, group)
     with _naming(path):
         sheet = read_sheet(Path(path), KNOWN_NAMES | named)
-        label_names = [label] if label else [n for n in LABEL_NAMES if n not in named]
-        labels = require_column(sheet.columns, label_names or LABEL_NAMES, "label")
+        labels = require_column(sheet.columns, [label] if label else LABEL_NAMES, "label")
         if label is None and match_key(labels.name) in named:
             raise InputError(f"{labels} is the label, so it cannot be a feature or the group too")
         if group:
