@@ -18,8 +18,6 @@ def render_page(template: str, **values: Any) -> str:
         loader=PackageLoader("qkfail.experiments"),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters |= {
         "percent": percent,

@@ -26,6 +26,7 @@ from qkfail.experiments.style import (
 
 _STRAINS = ["Strain ε₁₁ (%)", "Strain ε₂₂ (%)", "Shear strain γ₁₂ (%)"]
 _GATES_IN_A_ROW = 22
+_GATES_ACROSS_THE_PAGE = 16  # a shorter circuit is shown narrower, not larger
 _MOST_CLASSES_NAMED = 12
 _MANY = 500
 
@@ -77,9 +78,12 @@ def circuit_figure(circuit: QuantumCircuit, gates: int) -> tuple[Figure, float]:
     style = {"name": "iqp", "displaycolor": colours, "linecolor": GREY, "subfontsize": 11}
     with matplotlib.rc_context({"text.parse_math": True}):  # Qiskit writes its labels as maths
         shown.draw("mpl", ax=panel, style=style, fold=_GATES_IN_A_ROW)
-    columns = np.ptp(panel.get_xlim())
-    figure.set_figheight(WIDTH * np.ptp(panel.get_ylim()) / columns)
-    return figure, min(columns / _GATES_IN_A_ROW, 1)
+    left, right = panel.get_xlim()
+    inches = WIDTH / (right - left)
+    right += 1.5 if "rzz" in colours else 0  # these gates' labels can overhang the last column
+    panel.set_xlim(left, right)
+    figure.set_size_inches(inches * (right - left), inches * np.ptp(panel.get_ylim()))
+    return figure, min((right - left) / _GATES_ACROSS_THE_PAGE, 1)
 
 
 def _axes_of(data: Dataset) -> tuple[np.ndarray, list[str]]:

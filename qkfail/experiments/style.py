@@ -1,5 +1,6 @@
 """How every report's figures look, and how they get into the page."""
 
+import warnings
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -54,9 +55,14 @@ _SETTINGS = {
 
 
 @contextmanager
-def figure_style() -> Iterator[None]:
-    """Make and save figures in here."""
-    with matplotlib.style.context(["default", _SETTINGS]):
+def figure_style(outline_text: bool) -> Iterator[None]:
+    """Make and save figures in here.
+
+    Outlines look the same everywhere, but only the viewer's own fonts cover every user's script.
+    """
+    text = {"svg.fonttype": "path" if outline_text else "none"}
+    with matplotlib.style.context(["default", _SETTINGS, text]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
@@ -90,7 +96,7 @@ def percent_axis(panel: Axes, label: str) -> None:
 
 
 def svg_address(figure: Figure) -> str:
-    """The figure as a `data:` address. Its text is outlines, so it needs no font."""
+    """The figure as a `data:` address."""
     buffer = BytesIO()
     figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{b64encode(buffer.getvalue()).decode()}"

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from qkfail.errors import InputError
 
 SCORES = ("accuracy", "jaccard", "precision", "recall", "specificity")
+_Z_95 = 1.959964
 
 
 def classification_scores(
@@ -47,6 +48,17 @@ def accuracy_stderr(
     if (count := len(deviations)) < 2:
         return np.nan
     return float(np.sqrt(deviations @ deviations * count / (count - 1)) / len(correct))
+
+
+def accuracy_interval(accuracy: float, stderr: float, count: int) -> tuple[float, float]:
+    """Wilson's 95% interval, for the number of independent rows that would give this `stderr`.
+
+    Where the error says nothing, as at 100%, that number is `count`: the rows or groups tested.
+    """
+    variance = accuracy * (1 - accuracy)
+    weight = _Z_95**2 * (stderr**2 / variance if stderr > 1e-12 else 1 / count)
+    centre, margin = accuracy + weight / 2, np.sqrt(weight * variance + weight**2 / 4)
+    return float((centre - margin) / (1 + weight)), float((centre + margin) / (1 + weight))
 
 
 def _paired(first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -51,11 +51,23 @@ def test_a_users_text_stays_text(write_study, table, tmp_path, repository):
 
     page = done.report.read_text("utf-8")
     assert not re.search("<script>|<i>title|<b>b", page)
-    assert all(f"<!-- {text} -->" in figures(page)["data"] for text in (r"$\oops$", "_low"))
+    assert all(f">{text}</text>" in figures(page)["data"] for text in (r"$\oops$", "_low"))
     assert set(pd.read_csv(done.table).kernel) == {"'=1+1.qasm trained", "nearest neighbour"}
     assert "no group column" in page
     assert "In the paper" not in page
     assert "Boyang Chen" not in page
+
+
+def test_the_smallest_study_still_gets_a_report(write_study, table, tmp_path):
+    file = write_study(
+        table[["a", "failed"]].head(12),
+        kernels="{ fixed = ['rbf'] }",
+        selection="{ C = [1] }",
+        curves="{ sizes = [0.01], repeats = 1 }",
+    )
+    done = run_study(file, tmp_path / "out", jobs=1)
+    assert done.results.query("stage == 'curve'").n_train.tolist() == [2, 2]
+    assert set(figures(done.report.read_text("utf-8"))) >= {"data", "figure-7", "figure-9"}
 
 
 def test_saved_kernels_can_be_loaded_and_other_files_are_left(write_study, table, tmp_path):

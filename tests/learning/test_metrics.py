@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from scipy.stats import sem
+from scipy.stats import binomtest, sem
 from sklearn import metrics
 
 from qkfail.errors import InputError
-from qkfail.learning.metrics import accuracy_stderr, classification_scores
+from qkfail.learning.metrics import accuracy_interval, accuracy_stderr, classification_scores
 
 
 def noisy_labels(names):
@@ -61,6 +61,14 @@ def test_copies_within_a_group_do_not_shrink_the_stderr():
     copies = (np.repeat(column, 5) for column in (truth, predicted, np.arange(200)))
     assert accuracy_stderr(*copies) == pytest.approx(sem(truth == predicted))
     assert np.isnan(accuracy_stderr(truth, predicted, np.zeros(200)))
+
+
+@pytest.mark.parametrize("correct", [0, 20, 35, 36])
+def test_interval_is_wilsons_even_for_a_perfect_score(correct):
+    accuracy = correct / 36
+    interval = accuracy_interval(accuracy, np.sqrt(accuracy * (1 - accuracy) / 36), 36)
+    wilson = binomtest(correct, 36).proportion_ci(method="wilson")
+    assert interval == pytest.approx(tuple(wilson), abs=1e-7)
 
 
 @pytest.mark.parametrize("pair", [([], []), ([0, 1], [0]), ([[0]], [[0]])])

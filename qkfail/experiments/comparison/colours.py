@@ -15,7 +15,7 @@ _RESERVED = {"RBF": BLUE, "IQP": GREEN, "HE2, untrained": ORANGE, "HE2, trained"
 def family_look(outcome: Outcome, family: str) -> dict[str, Any]:
     names = list(families(outcome.plan.candidates))
     taken = {_RESERVED[name] for name in names if name in _RESERVED}
-    spare = cycle(colour for colour in PALETTE if colour not in taken)
+    spare = cycle(colour for colour in reversed(PALETTE) if colour not in taken)
     colours = {name: _RESERVED.get(name) or next(spare) for name in names}
     return {"color": colours[family], "marker": MARKERS[names.index(family) % len(MARKERS)]}
 

@@ -9,7 +9,6 @@ from qkfail.experiments.comparison.outcome import Model, Outcome, validation_mea
 from qkfail.experiments.notation import percent, power_of_ten
 from qkfail.experiments.splits import Split
 
-Z_95 = 1.96
 NO_GROUPS = (
     "The table has no group column, so only the random split was made. If rows come in related "
     "sets (one specimen, one load path, one patient), these scores are too high: name the column "
@@ -108,8 +107,8 @@ def _held_out(outcome: Outcome) -> Finding | None:
         for kind, model in bests.items()
         if model is not None
     )
-    error = outcome.test(split, bests["quantum"] or bests["classical"]).accuracy_stderr
-    margin = f", give or take {100 * Z_95 * error:.0f} points" if error >= 0.01 else ""
+    low, high = outcome.interval(split, bests["quantum"] or bests["classical"])
+    margin = f", give or take {50 * (high - low):.0f} points" if high - low >= 0.03 else ""
     others = "".join(f"{text} and the " for text in second)
     return Finding(
         f"With whole {noun}s held out, the {first}.",
@@ -158,8 +157,9 @@ def _score(outcome: Outcome, split: Split, model: Model | None) -> str:
 
 
 def _clear_difference(outcome: Outcome, *pair: tuple[Split, Model | None]) -> float:
-    """The first test accuracy less the second, or 0 where their errors can explain it."""
-    first, second = (outcome.test(split, model) for split, model in pair)
-    difference = first.accuracy - second.accuracy
-    error = np.hypot(first.accuracy_stderr, second.accuracy_stderr)
-    return difference if abs(difference) > Z_95 * error else 0.0
+    """The first test accuracy less the second, or 0 where Newcombe's 95% interval includes 0."""
+    first, second = (outcome.test(*tested).accuracy for tested in pair)
+    if first < second:
+        return -_clear_difference(outcome, *pair[::-1])
+    (low, _), (_, high) = (outcome.interval(*tested) for tested in pair)
+    return first - second if first - second > np.hypot(first - low, high - second) else 0.0

@@ -18,20 +18,20 @@ from qkfail.experiments.page import render_page
 from qkfail.experiments.style import figure_style, svg_address
 from qkfail.learning.metrics import SCORES
 
-_FAMILIES_IN_A_FIGURE = 3
+_FAMILIES_IN_A_FIGURE = 4
 _MOST_GATES_DRAWN = 100
 _SPRAWLING = ("IQP", "ZZ")  # a wide gate on every pair of qubits: only small ones fit on a slide
 
 
 def render_report(outcome: Outcome, file: Path) -> str:
     plan = outcome.plan
-    with figure_style():
+    with figure_style(outline_text=plan.data.built_in):
         figures = {name: svg_address(figure) for name, figure in _figures(outcome)}
         circuits = list(_circuits(outcome))
     untrainable = [c for c in plan.candidates if c.trained and outcome.untrainable(c)]
     return render_page(
         "comparison.html",
-        title=plan.study.title or f"Kernels compared on the {plan.data.name} data",
+        title=plan.study.title or f"Kernels compared: {plan.data.name}",
         study_name=file.stem,
         outcome=outcome,
         plan=plan,

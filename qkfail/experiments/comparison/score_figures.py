@@ -9,7 +9,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from qkfail.experiments.comparison import published
 from qkfail.experiments.comparison.colours import model_look, shade
-from qkfail.experiments.comparison.findings import Z_95
 from qkfail.experiments.comparison.outcome import Outcome
 from qkfail.experiments.notation import percent
 from qkfail.experiments.style import (
@@ -29,8 +28,7 @@ def headline_figure(outcome: Outcome) -> Figure:
     for panel, split in zip(panels, splits, strict=True):
         for row, model in enumerate([*outcome.chosen[split.name], None]):
             test, look = outcome.test(split, model), model_look(outcome, model)
-            margin = Z_95 * test.accuracy_stderr
-            interval = max(test.accuracy - margin, 0), min(test.accuracy + margin, 1)
+            interval = outcome.interval(split, model)
             panel.plot(interval, [row, row], color=look["color"], linewidth=2.5, alpha=0.55)
             panel.plot(test.accuracy, row, "o", color=look["color"], markersize=10, clip_on=False)
             panel.text(

@@ -107,7 +107,7 @@ def quantum_figure(outcome: Outcome, grouped: dict[str, list[Candidate]]) -> Fig
     def look(colour: str, width: int | None, depth: int | None) -> dict[str, Any]:
         return {
             "color": shade(colour, widths.index(width), len(widths)) if width else colour,
-            "marker": MARKERS[depths.index(depth) % len(MARKERS)] if depth else "",
+            "marker": MARKERS[depths.index(depth) % len(MARKERS)] if depth else ".",
             "markersize": 4.5,
             "linewidth": 1.4,
         }
@@ -120,7 +120,9 @@ def quantum_figure(outcome: Outcome, grouped: dict[str, list[Candidate]]) -> Fig
             candidate: look(colour, candidate.width, candidate.depth) for candidate in candidates
         }
         for panel, split in zip(column, splits, strict=True):
-            *_, neighbour = _validation_panel(panel, outcome, split, looks, most_ticks=5)
+            *_, neighbour = _validation_panel(
+                panel, outcome, split, looks, most_ticks=15 // len(grouped)
+            )
         column[0].set_title(family)
         column[-1].set_xlabel("Penalty C")
 
