@@ -1,6 +1,20 @@
 """Where fidelity circuits run. Every backend answers the same requests."""
 
+from qkfail.backends.aer import Aer
+from qkfail.backends.emulator import Emulator
+from qkfail.backends.names import parse_backend
 from qkfail.backends.protocol import Backend, Request, Result, Side
+from qkfail.backends.shots import Shots
 from qkfail.backends.statevector import Statevector
 
-__all__ = ["Backend", "Request", "Result", "Side", "Statevector"]
+__all__ = [
+    "Aer",
+    "Backend",
+    "Emulator",
+    "Request",
+    "Result",
+    "Shots",
+    "Side",
+    "Statevector",
+    "parse_backend",
+]

@@ -22,22 +22,34 @@ class Side:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """The all-zero probability of each left row followed by the inverse of each right row.
+    """The all-zero probability of each left row with each right row, or its own one if `paired`.
 
-    When both sides are the same object, each pair is run once and the answer is symmetric.
+    Under noise it matters which row is computed and which is uncomputed. The lower row, compared
+    column by column, goes first, so a pair is the same measurement wherever it is asked for.
+    `order` overrides that for each entry: 1 puts the left row first, -1 the right one, and 0 says
+    that the entry is not needed. Another `draw` is an independent measurement, and `repeats`
+    multiplies the backend's shots.
     """
 
     left: Side
     right: Side
+    paired: bool = False
+    order: np.ndarray | None = None
+    draw: int = 0
+    repeats: int = 1
 
     @property
     def symmetric(self) -> bool:
-        return self.left is self.right
+        return self.left is self.right and not self.paired
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.left),) if self.paired else (len(self.left), len(self.right))
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """Estimates, their variances and the shots behind them. Exact ones have zeros for both."""
+    """Estimates, their variances and the shots behind them. Without shots, both are zero."""
 
     mean: np.ndarray
     variance: np.ndarray
@@ -47,9 +59,27 @@ class Result:
     def exact(cls, mean: np.ndarray) -> "Result":
         return cls(mean, np.broadcast_to(0.0, mean.shape), np.broadcast_to(0, mean.shape))
 
+    def __add__(self, other: "Result") -> "Result":
+        """Pool two independent draws of one request."""
+        shots = self.shots + other.shots
+        share = other.shots / np.maximum(shots, 1)
+        return Result(
+            self.mean + share * (other.mean - self.mean),
+            (1 - share) ** 2 * self.variance + share**2 * other.variance,
+            shots,
+        )
+
 
 @runtime_checkable
 class Backend(Protocol):
+    @property
+    def is_exact(self) -> bool:
+        """Whether answers are the true fidelities, which need no repair."""
+
+    @property
+    def identity(self) -> str:
+        """Equal for two backends only if they give the same answers."""
+
     def run(self, requests: Sequence[Request]) -> list[Result]:
         """Answer a batch of requests, in order."""
 

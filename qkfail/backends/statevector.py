@@ -1,5 +1,6 @@
 """The exact backend."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
@@ -14,22 +15,28 @@ from qkfail.simulation.states import Simulation, require_room_for_states, simula
 class Statevector(BaseEstimator):
     """Exact values: each point is simulated once, and the entries are overlaps of the states."""
 
+    is_exact = True
+    identity = "exact"
+
     def run(self, requests: Sequence[Request]) -> list[Result]:
         if requests:
             require_room_for_states(
                 max(request.left.circuit.width for request in requests),
-                max(len(r.left) + (0 if r.symmetric else len(r.right)) for r in requests),
-                extra_bytes=8 * sum(len(r.left) * len(r.right) for r in requests),
+                max(sum(map(len, {r.left, r.right})) for r in requests),
+                extra_bytes=8 * sum(math.prod(request.shape) for request in requests),
             )
 
         @lru_cache(maxsize=2)  # a batch of shifted circuits shares one side
         def states(side: Side) -> np.ndarray:
             return simulate(side.circuit, side.values)
 
-        return [
-            Result.exact(fidelities(states(r.left), None if r.symmetric else states(r.right)))
-            for r in requests
-        ]
+        def answer(request: Request) -> np.ndarray:
+            left, right = states(request.left), states(request.right)
+            if request.paired:
+                return np.abs(np.vecdot(left, right)) ** 2
+            return fidelities(left, None if request.symmetric else right)
+
+        return [Result.exact(answer(request)) for request in requests]
 
     def linearize(self, side: Side) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         require_room_for_states(side.circuit.width, len(side), 8 * len(side) ** 2, copies=3)

@@ -44,6 +44,11 @@ def to_gates(circuit: QuantumCircuit) -> tuple[Gate, ...]:
         for step in circuit.data
     ):
         circuit = _translate(circuit)
+    return listed_gates(circuit)
+
+
+def listed_gates(circuit: QuantumCircuit) -> tuple[Gate, ...]:
+    """The circuit's gates as they stand. Each may have one angle at most."""
     return tuple(
         Gate(step.name, tuple(circuit.find_bit(q).index for q in step.qubits), *step.params)
         for step in circuit.data

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from qkfail.errors import InputError
-from qkfail.experiments.settings import RelativePath, Section
 from qkfail.files import positive_class, read_labelled_table
 from qkfail.laminate import load_open_hole
+from qkfail.settings import RelativePath, Section
 
 _TABLE_KEYS = {"label", "features", "group"}
 _OPEN_HOLE_KEYS = {"rule", "threshold", "per_path", "recipe"}

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from qkfail.errors import InputError
 from qkfail.experiments.data import Dataset
-from qkfail.experiments.settings import Section
+from qkfail.settings import Section
 
 
 class SplitSettings(Section):

@@ -5,14 +5,17 @@ from pathlib import Path
 
 import pandas as pd
 
+from qkfail.errors import InputError
 from qkfail.experiments.comparison.definition import Study
 from qkfail.experiments.comparison.findings import summary
 from qkfail.experiments.comparison.plan import make_plan
 from qkfail.experiments.comparison.protocol import run_protocol
 from qkfail.experiments.output import prepare_folder, write_json, write_table
-from qkfail.experiments.settings import BUILT_IN, find_study, read_settings
 from qkfail.experiments.tasks import OnProgress, Runner, count_workers
 from qkfail.files import write_atomically
+from qkfail.settings import read_settings
+
+BUILT_IN = Path(__file__).with_name("studies")
 
 
 @dataclass(frozen=True)
@@ -58,3 +61,15 @@ def run_study(
     write_atomically(report, render_report(outcome, file))
     progress("Writing the report", 1, 1)
     return FinishedStudy(outcome.results, summary(outcome), table, report)
+
+
+def find_study(name_or_file: str | Path) -> Path:
+    """The file of a built-in study, or the user's file."""
+    built_in = {file.stem: file for file in sorted(BUILT_IN.glob("*.toml"))}
+    if (name := str(name_or_file)) in built_in:
+        return built_in[name]
+    if not Path(name).is_file():
+        raise InputError(
+            f"{name!r} is neither a study file nor a built-in study ({', '.join(built_in)})"
+        )
+    return Path(name)

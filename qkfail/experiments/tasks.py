@@ -25,9 +25,9 @@ from threadpoolctl import threadpool_limits
 from qkfail.checks import whole_number
 from qkfail.circuits import Embedding
 from qkfail.errors import QkfailError
-from qkfail.experiments.settings import Section
 from qkfail.files import write_atomically
 from qkfail.memory import available_memory, require_memory
+from qkfail.settings import Section
 
 FORMAT = 1
 _VERSION = metadata.version("qkfail")

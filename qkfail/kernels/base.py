@@ -38,6 +38,19 @@ class Kernel(BaseEstimator, ABC):
         """The Gram matrix of `X`, or the matrix of `X` against the training points `Y`."""
         return self._matrix(*checked_points(X, Y))
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether entries are computed, and not measured with noise and at a price."""
+        return True
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether an entry depends on its two points alone, so that Y can be any set of them."""
+        return True
+
+    def check_before_measuring(self, X: np.ndarray) -> None:
+        """Refuse training points that are not worth their shots."""
+
     @abstractmethod
     def _matrix(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray: ...
 
@@ -50,7 +63,9 @@ class Kernel(BaseEstimator, ABC):
         """A copy with new values for some of the trainable parameters."""
 
     @abstractmethod
-    def linearizer(self, n_features: int, names: list[str], method: str | None) -> Linearizer:
+    def linearizer(
+        self, n_features: int, names: list[str], method: str | None, rng: np.random.Generator
+    ) -> Linearizer:
         """A function of points and parameter values that differentiates by `names`.
 
         Checks and compilation happen once, here, and not in each step of training.

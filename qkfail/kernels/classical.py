@@ -46,7 +46,9 @@ class _Classical(Kernel):
     def with_values(self, values: Values) -> Self:
         return clone(self).set_params(**{name: float(value) for name, value in values.items()})
 
-    def linearizer(self, n_features: int, names: list[str], method: str | None) -> Linearizer:
+    def linearizer(
+        self, n_features: int, names: list[str], method: str | None, rng: np.random.Generator
+    ) -> Linearizer:
         def linearize(X: np.ndarray, values: Values) -> Linearization:
             require_memory(24 * len(X) ** 2, f"a gradient on {len(X):,} points")
             comparison, gamma = self._compare(X, X), values["gamma"]

@@ -1,42 +1,56 @@
 """The fidelity kernel of an embedding."""
 
+import copy
+import hashlib
+from collections.abc import Callable
 from functools import partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from qiskit.providers import BackendV2
 from sklearn.base import clone
 
-from qkfail.backends import Backend, Request, Side, Statevector
+from qkfail.backends import Backend, Side, Statevector
 from qkfail.backends.protocol import Differentiable
-from qkfail.checks import as_points, one_of, positive_number
+from qkfail.checks import as_points, one_of, positive_number, require_contrast
 from qkfail.circuits import Embedding, Template, as_embedding
 from qkfail.circuits.custom import CircuitSource
 from qkfail.circuits.template import without_cancelling_gates
 from qkfail.errors import InputError
-from qkfail.kernels.base import Kernel, Linearization, Linearizer, Trainable, Values
+from qkfail.kernels.all_pairs import AllPairs
+from qkfail.kernels.base import Kernel, Linearization, Linearizer, Trainable, Values, checked_points
+from qkfail.kernels.estimate import Estimate, Setup, side_of
 from qkfail.kernels.influence import influential
+from qkfail.kernels.schemes import Scheme
 from qkfail.kernels.shift import linearize_by_shifts
+from qkfail.kernels.spsa import linearize_by_spsa
+from qkfail.simulation.overlaps import fidelities
 from qkfail.simulation.states import simulate
+
+_MAX_REHEARSED_WIDTH = 16
 
 
 class QuantumKernel(Kernel):
     """k(x, y) = |<psi(b x)|psi(b y)>|^2, where b is the bandwidth.
 
     The features are used as angles, with no other scaling. `embedding` may also be a Qiskit circuit
-    or the path of an OpenQASM 3 file. The default backend is `Statevector()`.
+    or the path of an OpenQASM 3 file. The defaults are `Statevector()` and `AllPairs()`.
     """
+
+    # The last training matrix is kept, since new rows must be treated as it was.
+    _fitted: Estimate | None = None
+    _fitted_key: tuple[object, ...] = ()
 
     def __init__(
         self,
         embedding: Embedding | CircuitSource,
         backend: Backend | None = None,
-        *,
+        scheme: Scheme | None = None,
         bandwidth: float = 1.0,
     ) -> None:
         self.embedding = embedding
         self.backend = backend
+        self.scheme = scheme
         self.bandwidth = bandwidth
 
     @property
@@ -50,14 +64,46 @@ class QuantumKernel(Kernel):
     def states(self, X: ArrayLike) -> np.ndarray:
         """Each point's exact state, up to a phase: (points, 2^width), in Qiskit's order."""
         points = as_points(X)
-        side = _side(self.embedding.template(points.shape[1]), points, self._values())
+        side = side_of(self.embedding.template(points.shape[1]), points, self._values())
         return simulate(side.circuit, side.values)
 
+    @property
+    def is_exact(self) -> bool:
+        return self._backend().is_exact
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self._scheme().is_pointwise or self.is_exact
+
+    def estimate(self, X: ArrayLike, Y: ArrayLike | None = None) -> Estimate:
+        """`kernel(X, Y)` with its error bars, its shots and what repair changed."""
+        estimate = copy.copy(self._estimate(*checked_points(X, Y)))
+        if not self.is_pointwise:  # the caller must not be able to change the kept matrix
+            estimate.values = estimate.values.copy()
+        return estimate
+
     def _matrix(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
-        template, values = self._template(X.shape[1]), self._values()
-        left = _side(template, X, values)
-        right = left if Y is None else _side(template, Y, values)
-        return self._backend().run([Request(left, right)])[0].mean
+        estimate = self._estimate(X, Y)
+        return estimate.values.copy() if estimate is self._fitted else estimate.values
+
+    def _estimate(self, X: np.ndarray, Y: np.ndarray | None) -> Estimate:
+        backend = copy.copy(self._backend())
+        scheme = None if self.is_pointwise else copy.copy(self._scheme())
+        setup = Setup(backend, scheme, self._template(X.shape[1]), self._values())
+        if scheme is None:
+            return Estimate(setup, X, None if Y is None else Y.copy())
+        training = X if Y is None else Y
+        rows = hashlib.sha256(setup.side(training).values.data).digest()
+        key = setup.template.fingerprint, rows, backend.identity, repr(scheme)
+        if self._fitted is None or key != self._fitted_key:
+            self._fitted, self._fitted_key = Estimate(setup, training, None), key
+        return self._fitted if Y is None else Estimate(setup, X, self._fitted)
+
+    def check_before_measuring(self, X: np.ndarray) -> None:
+        # Noise would pass for contrast, so the most distant points are compared exactly.
+        if not self.is_exact and self._template(X.shape[1]).width <= _MAX_REHEARSED_WIDTH:
+            extremes = np.unique([*X.argmin(axis=0), *X.argmax(axis=0), *range(min(len(X), 16))])
+            require_contrast(fidelities(self.states(X[extremes])))
 
     def trainable(self, n_features: int) -> dict[str, Trainable]:
         effective = influential(self._template(n_features))[n_features:]
@@ -75,13 +121,18 @@ class QuantumKernel(Kernel):
             kernel.set_params(bandwidth=float(values["bandwidth"]))
         return kernel
 
-    def linearizer(self, n_features: int, names: list[str], method: str | None) -> Linearizer:
+    def linearizer(
+        self, n_features: int, names: list[str], method: str | None, rng: np.random.Generator
+    ) -> Linearizer:
         template, backend = self._template(n_features), self._backend()
         wanted = influential(template).copy()
         wanted[:n_features] &= "bandwidth" in names
         wanted[n_features:] &= "theta" in names
-        one_of(method, "method", ("adjoint", "parameter-shift", None))
-        if method != "parameter-shift" and isinstance(backend, Differentiable):
+        one_of(method, "method", ("adjoint", "parameter-shift", "spsa", None))
+        linearize_side: Callable[[Side], tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]]
+        if method == "spsa":
+            linearize_side = partial(linearize_by_spsa, backend, wanted, rng)
+        elif method != "parameter-shift" and isinstance(backend, Differentiable):
             linearize_side = backend.linearize
         elif method == "adjoint":
             raise InputError(f"adjoint gradients need the Statevector backend, not {backend!r}")
@@ -89,7 +140,7 @@ class QuantumKernel(Kernel):
             linearize_side = partial(linearize_by_shifts, backend, wanted)
 
         def linearize(X: np.ndarray, values: Values) -> Linearization:
-            gram, by_values = linearize_side(_side(template, X, values))
+            gram, by_values = linearize_side(side_of(template, X, values))
 
             def pull_back(gram_gradient: np.ndarray) -> Values:
                 gradient = by_values(gram_gradient) * wanted
@@ -113,17 +164,16 @@ class QuantumKernel(Kernel):
 
     def _values(self) -> Values:
         bandwidth = positive_number(self.bandwidth, "bandwidth")
-        return {"theta": self.embedding.theta, "bandwidth": np.array(bandwidth)}
+        return {"theta": self.embedding.theta.copy(), "bandwidth": np.array(bandwidth)}
 
     def _backend(self) -> Backend:
         backend = Statevector() if self.backend is None else self.backend
-        if not isinstance(backend, Backend) or isinstance(backend, type | BackendV2):
+        if not isinstance(backend, Backend) or isinstance(backend, type):
             raise InputError(f"backend must come from qkfail.backends, not be {backend!r}")
         return backend
 
-
-def _side(template: Template, X: np.ndarray, values: Values) -> Side:
-    rows = np.empty((len(X), len(template.parameters)))
-    rows[:, : X.shape[1]] = X * values["bandwidth"]
-    rows[:, X.shape[1] :] = values["theta"].ravel()
-    return Side(template, rows)
+    def _scheme(self) -> Scheme:
+        scheme = AllPairs() if self.scheme is None else self.scheme
+        if not isinstance(scheme, Scheme) or isinstance(scheme, type):
+            raise InputError(f"scheme must be an object such as AllPairs(), not {scheme!r}")
+        return scheme

@@ -36,12 +36,16 @@ def alignment_gradient(
     *,
     centered: bool = False,
     parameter: str | None = None,
+    seed: int | None = None,
 ) -> np.ndarray:
     """The alignment's gradient by `parameter`, in its shape: theta by default, or gamma.
 
-    `method` is "parameter-shift", which runs on any backend, or the much faster "adjoint".
+    `method` is "parameter-shift", which runs on any backend; the much faster "adjoint", which
+    needs `Statevector`; or "spsa", a rough estimate along one direction drawn with `seed`.
     """
-    return alignment_and_gradient(kernel, X, y, method, centered=centered, parameter=parameter)[1]
+    return alignment_and_gradient(
+        kernel, X, y, method, centered=centered, parameter=parameter, seed=seed
+    )[1]
 
 
 def alignment_and_gradient(
@@ -52,13 +56,14 @@ def alignment_and_gradient(
     *,
     centered: bool = False,
     parameter: str | None = None,
+    seed: int | None = None,
 ) -> tuple[float, np.ndarray]:
     """Both from one pass, by default with the fastest method that the backend allows."""
     points = as_points(X)
     codes = class_codes(y, len(points))
     trainable = require_kernel(kernel).trainable(points.shape[1])
     name = one_of(parameter or next(iter(trainable)), "parameter", trainable)
-    linearize = kernel.linearizer(points.shape[1], [name], method)
+    linearize = kernel.linearizer(points.shape[1], [name], method, np.random.default_rng(seed))
     gram, pull_back = linearize(points, {key: item.value for key, item in trainable.items()})
     alignment, gram_gradient = score_with_gradient(gram, codes, centered)
     return alignment, pull_back(gram_gradient)[name]

@@ -43,6 +43,21 @@ class BatchAscent:
         return matrix
 
 
+def sample_score(gram: np.ndarray, codes: np.ndarray, rows: np.ndarray, centered: bool) -> float:
+    """Up to a constant factor, the whole set's alignment as estimated from a large sample.
+
+    The diagonal earns nothing here, or few or noisy labels would favour a kernel that memorises.
+    """
+    weighted = gram.copy()
+    if centered:
+        codes, weighted = codes - codes.mean(axis=0), gram - gram.mean(axis=0)
+        weighted -= weighted.mean(axis=1, keepdims=True)
+    diagonal = weighted.diagonal().copy()
+    np.fill_diagonal(weighted, 0)
+    square = np.vdot(weighted, weighted) + diagonal @ diagonal * (len(rows) - 1) / (len(codes) - 1)
+    return float(np.vdot(codes[rows], weighted @ codes[rows]) / np.sqrt(square or 1))
+
+
 def _unbiased_centring(gram: np.ndarray) -> np.ndarray:
     """Centre by means that leave the diagonal out (U-centring), as plain ones are biased by it."""
     size = len(gram)

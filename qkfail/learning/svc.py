@@ -61,6 +61,8 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
 
         kernel = _scaled_rbf(points, weights) if self.kernel is None else self.kernel
         kernel = clone(kernel, safe=False)
+        if isinstance(kernel, Kernel):
+            kernel.check_before_measuring(points)
         gram = as_gram(points if _is_precomputed(kernel) else _evaluate(kernel, points))
         require_contrast(gram)
         kept = None
@@ -96,8 +98,8 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         With more than two classes, a stack of them: one for each pair, in `intercept_`'s order.
         """
         check_is_fitted(self)
-        if not isinstance(self.kernel_, QuantumKernel):
-            raise InputError(f"only a QuantumKernel has an observable, not {self.kernel_!r}")
+        if not isinstance(self.kernel_, QuantumKernel) or not self.kernel_.is_exact:
+            raise InputError(f"only an exact QuantumKernel has an observable, not {self.kernel_!r}")
         machine = self._machine
         stack = weighted_projectors(self.kernel_, self._points[machine.support], machine.coef)
         return np.negative(stack[0], out=stack[0]) if len(stack) == 1 else stack
@@ -150,8 +152,8 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         points, machine, kernel = new_points(self, X), self._machine, self.kernel_
         if _is_precomputed(kernel):
             return machine.decision_values(points)
-        # A plain callable may rely on Y being the whole training set, as it is with SVC.
-        sparse = isinstance(kernel, Kernel)
+        # A repaired kernel relies on Y being the whole training set, and a plain callable may.
+        sparse = isinstance(kernel, Kernel) and kernel.is_pointwise
         training = self._points[machine.support] if sparse else self._points
         columns = slice(None) if sparse else machine.support
         rows = max(_ENTRIES_AT_ONCE // len(training), 1)

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qkfail.checks import as_points, one_of, positive_number, require_contrast, whole_number
+from qkfail.checks import as_points, positive_number, require_contrast, whole_number
 from qkfail.kernels import Kernel
-from qkfail.kernels.base import Linearizer, Trainable, Values
+from qkfail.kernels.base import Linearizer
 from qkfail.learning.alignment import class_codes, require_kernel, score
-from qkfail.learning.batches import BatchAscent
+from qkfail.learning.batches import BatchAscent, sample_score
+from qkfail.learning.space import Space
 
 _CHECKPOINTS = 10
-_RESTART_SPREAD = np.log(4)  # a restart multiplies a scale by 1/4 to 4
+_SCANNED_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def align(
     `parameters` chooses among "theta", "bandwidth" and "gamma"; by default all that the kernel has.
     Entries that cannot affect the kernel keep their values. The first run starts from the kernel's
     own values and each of `restarts` more from random ones; the best on all rows wins.
+    A measured kernel is judged on the monitored rows instead, at the start and the end only.
     """
     points = as_points(X)
     codes = class_codes(y, len(points))
@@ -56,86 +58,67 @@ def align(
     positive_number(learning_rate, "learning_rate")
     batch_size = min(whole_number(batch_size, "batch_size", minimum=2), len(points))
     rng = np.random.default_rng(seed if seed is None else whole_number(seed, "seed", minimum=0))
-    space = _Space(require_kernel(kernel).trainable(points.shape[1]), parameters)
-    linearize = kernel.linearizer(points.shape[1], list(space.trained), method)
-    monitored = _monitored_rows(codes, whole_number(monitor_size, "monitor_size", minimum=2))
+    space = Space(require_kernel(kernel).trainable(points.shape[1]), parameters)
+    linearize = kernel.linearizer(points.shape[1], list(space.trained), method, rng)
+    monitor_size, intervals = whole_number(monitor_size, "monitor_size", minimum=2), _CHECKPOINTS
+    if not kernel.is_exact:  # watching must not cost more circuits than training does
+        monitor_size, intervals = min(monitor_size, round(batch_size * max(steps, 1) ** 0.5)), 1
+    monitored = _monitored_rows(codes, monitor_size)
+    judged = np.arange(len(points)) if kernel.is_exact else monitored
+    checkpoints = sorted({steps * i // intervals for i in range(intervals + 1)})
 
-    def alignment_at(position: np.ndarray, rows: np.ndarray | slice) -> float:
-        gram = kernel.with_values(space.changes(position))(points[rows])
-        return score(gram, codes[rows], centered)
+    def gram_at(position: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return kernel.with_values(space.changes(position))(points[rows])
 
-    gram = kernel(points)
+    def alignment_at(position: np.ndarray, rows: np.ndarray) -> float:
+        return score(gram_at(position, rows), codes[rows], centered)
+
+    kernel.check_before_measuring(points)
+    gram = kernel.with_values({})(points[judged])
     require_contrast(gram)
-    initial = score(gram, codes, centered)
+    initial = score(gram, codes[judged], centered)
     del gram
 
-    checkpoints = sorted({steps * i // _CHECKPOINTS for i in range(_CHECKPOINTS + 1)})
+    # Far from the best scale, a small batch sees no slope, so a lone scale is scanned first.
+    first = space.start
+    if kernel.is_exact and steps and space.is_scale.tolist() == [True]:
+        rows = _monitored_rows(codes, _SCANNED_ROWS)
+        first = max(
+            space.rescaled_starts(),
+            key=lambda start: sample_score(gram_at(start, rows), codes, rows, centered),
+        )
     runs = []
     for run in range(1 + restarts if len(space.start) and steps else 0):
         ascent = BatchAscent(codes, batch_size, centered)
-        start = space.random_start(rng) if run else space.start
+        start = space.random_start(first, rng) if run else first
         batches = (rng.choice(len(points), batch_size, replace=False) for _ in range(steps))
         path = _adam(linearize, ascent, space, start, points, batches, _rates(learning_rate, steps))
         visited = [position for step, position in enumerate(path) if step in checkpoints]
-        runs.append((alignment_at(visited[-1], slice(None)), visited))
+        runs.append(
+            (
+                alignment_at(visited[-1], judged),
+                [space.start, *visited[1:]] if run == 0 else visited,
+            )
+        )
 
     reached, visited = max(runs, key=lambda run: run[0], default=(initial, [space.start]))
+    history = (
+        [alignment_at(p, monitored) for p in visited] if kernel.is_exact else [initial, reached]
+    )
     return Aligned(
         kernel.with_values(space.changes(visited[-1]) if reached > initial else {}),
         initial,
         max(reached, initial),
         np.array(checkpoints[: len(visited)]),
-        np.array([alignment_at(position, monitored) for position in visited]),
+        np.array(history[: len(visited)]),
         space.trained,
     )
-
-
-class _Space:
-    """The entries being trained, as one vector of angles and logarithms of scales."""
-
-    def __init__(self, trainable: dict[str, Trainable], names: Sequence[str] | None) -> None:
-        names = list(trainable) if names is None else [names] if isinstance(names, str) else names
-        self._all = trainable
-        self.trained = {
-            name: trainable[name].effective
-            for name in (one_of(name, "a trained parameter", trainable) for name in names)
-        }
-        self._slices, count = {}, 0
-        for name, mask in self.trained.items():
-            if mask.any():
-                self._slices[name] = slice(count, count := count + int(mask.sum()))
-        self.start = self._flatten({name: item.value for name, item in trainable.items()})
-        self._is_scale = self._flatten(
-            {name: np.full(item.value.shape, item.is_scale) for name, item in trainable.items()}
-        ).astype(bool)
-        self.start[self._is_scale] = np.log(self.start[self._is_scale])
-
-    def random_start(self, rng: np.random.Generator) -> np.ndarray:
-        draw = rng.uniform(-1, 1, len(self.start))
-        return np.where(self._is_scale, self.start + _RESTART_SPREAD * draw, np.pi * (1 + draw))
-
-    def changes(self, position: np.ndarray) -> Values:
-        changed = {}
-        for name, part in self._slices.items():
-            item = self._all[name]
-            changed[name] = item.value.copy()
-            changed[name][item.effective] = (np.exp if item.is_scale else np.array)(position[part])
-        return changed
-
-    def values(self, position: np.ndarray) -> Values:
-        return {name: item.value for name, item in self._all.items()} | self.changes(position)
-
-    def gradient(self, position: np.ndarray, by_values: Values) -> np.ndarray:
-        return self._flatten(by_values) * np.exp(position * self._is_scale)
-
-    def _flatten(self, values: Values) -> np.ndarray:
-        return np.concatenate([[], *(values[name][self.trained[name]] for name in self._slices)])
 
 
 def _adam(
     linearize: Linearizer,
     ascent: BatchAscent,
-    space: _Space,
+    space: Space,
     position: np.ndarray,
     points: np.ndarray,
     batches: Iterator[np.ndarray],

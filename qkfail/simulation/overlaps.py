@@ -1,5 +1,7 @@
 """Squared overlaps of states, in pieces, so that no full complex matrix is formed."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 _STRIP = 64
@@ -23,6 +25,40 @@ def fidelities(left: np.ndarray, right: np.ndarray | None = None) -> np.ndarray:
             np.minimum(corner, corner.T, out=corner)  # its halves can differ in the last bit
             matrix[rows.stop :, rows] = matrix[rows, rows.stop :].T
     return matrix
+
+
+def pair_fidelities(states: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """|<states[first]|states[second]>|^2, for pairs sorted by `second`."""
+    values = np.empty(len(first))
+    for pairs, firsts, seconds, entries in pair_blocks(first, second, _STRIP):
+        values[pairs] = fidelities(states[seconds], states[firsts])[entries]
+    return values
+
+
+def pair_blocks(
+    first: np.ndarray, second: np.ndarray, height: int
+) -> Iterator[tuple[slice, np.ndarray | slice, np.ndarray, tuple[np.ndarray, np.ndarray]]]:
+    """Cut pairs, sorted by `second`, into blocks that one matrix product covers.
+
+    Yields which pairs, the block's first and second rows, and each pair's [second, first] in it.
+    """
+    starts = np.flatnonzero(np.diff(second, prepend=-1))[::height].tolist()
+    for start, stop in zip(starts, [*starts[1:], len(second)], strict=True):
+        pairs = slice(start, stop)
+        (firsts, columns), (seconds, rows) = renumbered(first[pairs]), renumbered(second[pairs])
+        in_one_run = firsts[-1] - firsts[0] == len(firsts) - 1  # a slice saves copying them
+        yield (
+            pairs,
+            slice(firsts[0], firsts[-1] + 1) if in_one_run else firsts,
+            seconds,
+            (rows, columns),
+        )
+
+
+def renumbered(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with the inverse, without its sort."""
+    used = np.bincount(indices) > 0
+    return np.flatnonzero(used), (np.cumsum(used) - 1)[indices]
 
 
 def _gram_of_long_states(states: np.ndarray) -> np.ndarray:

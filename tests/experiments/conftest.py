@@ -5,8 +5,8 @@ import pytest
 from qkfail.experiments.comparison.definition import Study
 from qkfail.experiments.comparison.plan import make_plan
 from qkfail.experiments.comparison.protocol import run_protocol
-from qkfail.experiments.settings import read_settings
 from qkfail.experiments.tasks import Runner
+from qkfail.settings import read_settings
 
 SMALL_STUDY = """
 data = { table = "table.csv" }

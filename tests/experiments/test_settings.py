@@ -3,7 +3,8 @@ import pytest
 from qkfail.errors import InputError
 from qkfail.experiments.comparison.definition import Study
 from qkfail.experiments.comparison.plan import make_plan
-from qkfail.experiments.settings import find_study, read_settings
+from qkfail.experiments.study import find_study
+from qkfail.settings import read_settings
 
 
 @pytest.mark.parametrize(

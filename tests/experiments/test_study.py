@@ -12,8 +12,8 @@ from qkfail import InputError, TooLargeError, target_alignment
 from qkfail.experiments import run_study
 from qkfail.experiments.comparison.definition import Study
 from qkfail.experiments.comparison.plan import make_plan
-from qkfail.experiments.settings import read_settings
 from qkfail.kernels import parse_kernel
+from qkfail.settings import read_settings
 
 
 def figures(page):

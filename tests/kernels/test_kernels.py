@@ -32,7 +32,7 @@ CLASSICAL = {
 }
 
 
-@pytest.mark.parametrize(("kernel", "reference"), CLASSICAL.items(), ids=repr)
+@pytest.mark.parametrize(("kernel", "reference"), CLASSICAL.items())
 def test_classical_kernels_are_scikit_learns(kernel, reference):
     np.testing.assert_allclose(kernel(X[:5], X), reference(X[:5], X, **kernel.get_params()))
 

@@ -66,11 +66,16 @@ def test_gradients_match_finite_differences(kernel, name, method, centered):
 
 @pytest.mark.parametrize("centered", [False, True])
 @pytest.mark.parametrize("batch_size", [5, 200])
-def test_batches_of_any_size_reach_the_best_gamma_of_the_whole_set(centered, batch_size):
+@pytest.mark.parametrize("gamma", [0.01, 10, 200])
+def test_batches_of_any_size_reach_the_best_gamma_of_the_whole_set(centered, batch_size, gamma):
     best = max(target_alignment(RBF(g), X, y, centered) for g in np.geomspace(0.01, 100, 60))
-    result = align(RBF(10), X, y, batch_size=batch_size, centered=centered)
+    result = align(RBF(gamma), X, y, batch_size=batch_size, centered=centered)
     assert result.initial < 0.9 * best
     assert result.alignment > 0.97 * best
+
+
+def test_few_rows_do_not_drive_the_bandwidth_to_memorise_them():
+    assert align(QuantumKernel(IQP(6, 2)), X[:30], y[:30], steps=1).kernel.bandwidth < 2
 
 
 def test_training_reports_what_it_reached_and_leaves_the_original_alone():

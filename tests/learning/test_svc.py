@@ -126,7 +126,7 @@ def test_the_observable_gives_the_decision_values_on_qiskits_states(classes):
 
 
 def test_a_classical_kernel_has_no_observable():
-    with pytest.raises(InputError, match="only a QuantumKernel"):
+    with pytest.raises(InputError, match="only an exact QuantumKernel"):
         KernelSVC().fit(*blobs()[:2]).observable()
 
 

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from qkfail.experiments.data import DataSettings
-from qkfail.experiments.settings import Section, beside_study_file
 from qkfail.experiments.splits import SplitSettings
+from qkfail.settings import Section, beside_study_file
 
 
 def _locate(spec: str, info: ValidationInfo) -> str:

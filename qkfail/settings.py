@@ -1,4 +1,4 @@
-"""Reading a study file into validated settings."""
+"""Reading a TOML file into validated settings."""
 
 import tomllib
 from collections.abc import Mapping
@@ -10,11 +10,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from qkfail.errors import InputError
 
-BUILT_IN = Path(__file__).with_name("studies")
-
 
 class Section(BaseModel):
-    """A table of a study file. It takes no unknown key, and converts no value."""
+    """A table of a settings file. It takes no unknown key, and converts no value."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
@@ -29,29 +27,25 @@ def beside_study_file(path: str | Path, info: ValidationInfo) -> Path:
 RelativePath = Annotated[Path, Field(strict=False), AfterValidator(beside_study_file)]
 
 
-def find_study(name_or_file: str | Path) -> Path:
-    """The file of a built-in study, or the user's file."""
-    built_in = {file.stem: file for file in sorted(BUILT_IN.glob("*.toml"))}
-    if (name := str(name_or_file)) in built_in:
-        return built_in[name]
-    if not Path(name).is_file():
-        raise InputError(
-            f"{name!r} is neither a study file nor a built-in study ({', '.join(built_in)})"
-        )
-    return Path(name)
-
-
 def read_settings(file: Path, model: type[Settings]) -> Settings:
     try:
         content = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{file} is not a TOML file: {error}") from None
+    return validate(content, model, str(file), file.parent)
+
+
+def validate(
+    content: object, model: type[Settings], origin: str, folder: Path = Path()
+) -> Settings:
     try:
-        return model.model_validate(content, context={"folder": file.parent})
+        return model.model_validate(content, context={"folder": folder})
     except ValidationError as error:
         # A misspelt key is the cause of the missing one, so it is named first.
         first = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        raise InputError(f"{file}: {_describe(first, model)}") from None
+        raise InputError(f"{origin}: {_describe(first, model)}") from None
 
 
 def _describe(fault: Mapping[str, Any], model: type[Section]) -> str:

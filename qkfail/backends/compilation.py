@@ -1,0 +1,135 @@
+"""The one path from a template to circuits that a device can run.
+
+A half is transpiled once, unbound, and the other half is its mirror image. No pass ever sees both,
+so a diagonal circuit keeps every gate, and the mirror undoes whatever routing did to the qubits.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import groupby, pairwise
+
+import numpy as np
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import Parameter, ParameterVector
+from qiskit.circuit.library import get_standard_gate_name_mapping
+from qiskit.transpiler import CouplingMap, Target
+
+from qkfail.backends.device import Device
+from qkfail.backends.placement import DEAD, Shape, chip_of, is_connected
+from qkfail.circuits import Template
+from qkfail.circuits.gates import COMMUTES_WITH, Gate, listed_gates, to_circuit
+
+_ROUTING_TRIALS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """Both halves in the device's gates. Their qubit q is the device's `qubits[q]`."""
+
+    qubits: tuple[int, ...]
+    compute: Template
+    uncompute: Template
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """a[i] for the row that is computed, then b[i] for the row that is uncomputed."""
+        count = len(self.compute.parameters)
+        return *ParameterVector("a", count), *ParameterVector("b", count)
+
+    @cached_property
+    def circuit(self) -> QuantumCircuit:
+        """Both halves with a barrier between them, unmeasured."""
+        names = iter(self.parameters)
+        first, second = (
+            half.circuit.assign_parameters({p: next(names) for p in half.parameters}, strict=False)
+            for half in (self.compute, self.uncompute)
+        )
+        circuit = QuantumCircuit(len(self.qubits)).compose(first)
+        circuit.barrier()
+        return circuit.compose(second)
+
+
+@lru_cache(maxsize=64)
+def compile_for(device: Device, template: Template) -> Compiled:
+    chip = chip_of(device)
+    options = []
+    for placements, shape in _shapes(device, template):
+        routed = _route(template, shape)
+        costs = chip.costs(placements, listed_gates(routed))
+        options.append((costs.min(), chip.working[placements[costs.argmin()]].tolist(), routed))
+    _, qubits, routed = min(options, key=lambda option: option[0])
+    compute, uncompute = (
+        Template(_translate(half, device, qubits), template.features, template.weights)
+        for half in (routed, routed.inverse())
+    )
+    return Compiled(tuple(qubits), compute, uncompute)
+
+
+def _shapes(device: Device, template: Template) -> Iterator[tuple[np.ndarray, Shape]]:
+    """The circuit's own graph if the chip has it; otherwise a line, and a patch grown to fit."""
+    chip, width = chip_of(device), template.width
+    grown = chip.grown_patch(width)
+    own = tuple(sorted(_couplers(template)))
+    if is_connected(width, own) and len(placements := chip.placements(width, own)):
+        yield placements, own
+        return
+    line = tuple(pairwise(range(width)))
+    if len(placements := chip.placements(width, line)):
+        yield placements, line
+    yield grown
+
+
+@lru_cache(maxsize=64)
+def _route(template: Template, shape: Shape) -> QuantumCircuit:
+    """The router does not know that diagonal gates commute, so it is shown several orders."""
+    coupling = CouplingMap([*shape, *(pair[::-1] for pair in shape)]) if shape else None
+    rng = np.random.default_rng(0)
+    orders = [list(template.gates)]
+    if not _couplers(template) <= set(shape):
+        orders += [_shuffled(template.gates, rng) for _ in range(_ROUTING_TRIALS - 1)]
+    attempts = (
+        transpile(
+            to_circuit(template.width, gates),
+            basis_gates=["rz", "sx", "x", "cz"],
+            coupling_map=coupling,
+            optimization_level=2,
+            seed_transpiler=seed,
+        )
+        for seed, gates in enumerate(orders)
+    )
+    return min(attempts, key=lambda c: [c.count_ops().get(name, 0) for name in ("cz", "sx")])
+
+
+def _couplers(template: Template) -> set[tuple[int, int]]:
+    return {(min(gate.qubits), max(gate.qubits)) for gate in template.gates if gate.qubits[1:]}
+
+
+def _shuffled(gates: Sequence[Gate], rng: np.random.Generator) -> list[Gate]:
+    shuffled: list[Gate] = []
+    for commute, group in groupby(gates, key=lambda gate: COMMUTES_WITH[gate.name] == "ZZ"):
+        run = list(group)
+        shuffled += [run[i] for i in rng.permutation(len(run))] if commute else run
+    return shuffled
+
+
+def _translate(circuit: QuantumCircuit, device: Device, qubits: list[int]) -> QuantumCircuit:
+    """To the device's own gates, in the directions in which they work."""
+    local = {qubit: position for position, qubit in enumerate(qubits)}
+    target = Target(num_qubits=len(qubits))
+    for name in device.basis:
+        places = {
+            tuple(local[qubit] for qubit in place): None
+            for (gate, place), (error, _) in device.gates.items()
+            if gate == name and error < DEAD and local.keys() >= set(place)
+        }
+        if places:
+            target.add_instruction(get_standard_gate_name_mapping()[name], places)
+    return transpile(
+        circuit,
+        target=target,
+        initial_layout=list(range(len(qubits))),
+        routing_method="none",
+        optimization_level=2,
+        seed_transpiler=0,
+    )

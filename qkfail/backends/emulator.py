@@ -1,0 +1,154 @@
+"""A device's noise, factorised.
+
+With the halves kept apart, the noisy all-zero probability is Tr[E(y) rho(x)]: the first half run
+forwards with its noise, against the readout run backwards through the second. So N points cost 2N
+simulations and a matrix product, not N^2 / 2 simulations.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from qkfail.backends.compilation import Compiled
+from qkfail.backends.noise import Noise
+from qkfail.backends.noisy import DeviceSimulator
+from qkfail.backends.pairs import Pairs
+from qkfail.backends.randomness import binomial, normal
+from qkfail.backends.readout import Readout, confusion
+from qkfail.backends.sampling import Job
+from qkfail.errors import InputError
+from qkfail.memory import require_memory
+from qkfail.simulation.channels import Channel, product_effects
+from qkfail.simulation.overlaps import pair_blocks, renumbered
+
+_BLOCK_ENTRIES = 2**22
+_MAX_REMEMBERED_PAIRS = 2**23
+# Shots and seeds do not change the expectations, so a sweep over them computes those once.
+_last_moments: dict[Any, np.ndarray] = {}
+
+
+class Emulator(DeviceSimulator):
+    """The noise model of `Aer`, thousands of times faster for a matrix, on narrow circuits.
+
+    `device` is a name such as "fez", a Qiskit `BackendV2` or a profile. `shots=None` gives the
+    noisy expectation itself. `readout` is "exact" (the tensored inverse), "m3" or None.
+    """
+
+    def _shots(self) -> int | None:
+        return None if self.shots is None else super()._shots()
+
+    def _measure(self, job: Job) -> tuple[np.ndarray, np.ndarray]:
+        pairs, width = job.pairs, job.pairs.circuit.width
+        by_outcome = self.readout == "m3" and job.shots is not None
+        self._require_factorisable(pairs, effects=2**width if by_outcome else 3)
+        compiled, noise = self.compile(pairs.circuit), self._noise(width)
+        calibrated = self._calibrate(job, compiled.qubits)
+        rates = noise.readout_rates(compiled.qubits)
+        if by_outcome:
+            return _sample_outcomes(job, compiled, noise, calibrated)
+
+        weights = Readout(self.readout, rates).weights
+        if job.shots is None:
+            return _moments(pairs, compiled, noise, weights[None])[0], np.zeros(len(pairs))
+        if np.array_equal(weights, all_zero := Readout(None, rates).weights):
+            (chance,) = _moments(pairs, compiled, noise, all_zero[None])
+            hits = binomial(job.keys, job.shots, chance)
+            return calibrated.from_sums(hits, hits, job.shots)
+        moments = _moments(pairs, compiled, noise, np.stack([all_zero, weights, weights**2]))
+        total, squares = _sample_weights(job.keys, job.shots, weights[:, 0].prod(), *moments)
+        # To first order, the calibration's own error only scales every shot's weight.
+        scale = (1 + (calibrated.rates - rates)[:, 0] / (1 - rates.sum(axis=1))).prod()
+        return calibrated.from_sums(scale * total, scale**2 * squares, job.shots)
+
+    def _require_factorisable(self, pairs: Pairs, effects: int) -> None:
+        if self._device is None:
+            raise InputError('Emulator needs a device, such as "fez"; without noise, use Shots')
+        if self._device.noise_model is not None:
+            raise InputError(
+                "Emulator cannot factorise a simulator's own noise model: use Aer, or pass the "
+                "device that the model came from"
+            )
+        width = pairs.circuit.width
+        if width > self._device.width:
+            self.compile(pairs.circuit)  # which says that the circuit is too wide
+        require_memory(
+            8 * 4**width * (2 * len(pairs.rows) + 5 * effects) + 32 * _BLOCK_ENTRIES,
+            f"emulating {len(pairs.rows):,} points on {width} qubits",
+            "use fewer qubits or points, or the Aer backend",
+        )
+
+
+def _sample_weights(
+    keys: np.ndarray, shots: int, zero_weight: float, *moments: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of the shots' weights, and of their squares.
+
+    The all-zero shots are binomial. The others have small weights, whose sum is drawn as a normal
+    with its exact mean and variance.
+    """
+    chance, mean, square = moments
+    hits = binomial(keys, shots, chance)
+    misses, rest = shots - hits, np.maximum(1 - chance, 1e-12)
+    mean, square = (mean - chance * zero_weight) / rest, (square - chance * zero_weight**2) / rest
+    spread = np.sqrt(misses * np.maximum(square - mean**2, 0))
+    total = hits * zero_weight + misses * mean + spread * normal(keys)
+    return total, hits * zero_weight**2 + misses * square
+
+
+def _sample_outcomes(
+    job: Job, compiled: Compiled, noise: Noise, readout: Readout
+) -> tuple[np.ndarray, np.ndarray]:
+    """M3 needs the outcomes themselves, so each has its own effect."""
+    assert job.shots
+    qubits = np.arange(len(compiled.qubits))
+    scores = np.eye(2)[np.arange(2 ** len(qubits))[:, None] >> qubits & 1]
+    answers = [
+        readout.from_distribution(distribution, job.shots, key)
+        for part, values in _expectations(job.pairs, compiled, noise, scores)
+        for distribution, key in zip(values, job.keys[part].tolist(), strict=True)
+    ]
+    mean, variance = np.transpose(answers)
+    return mean, variance
+
+
+def _moments(pairs: Pairs, compiled: Compiled, noise: Noise, scores: np.ndarray) -> np.ndarray:
+    """(scores, pairs)."""
+    digest = hashlib.sha256()
+    for array in pairs.rows, pairs.first, pairs.second, scores:
+        digest.update(np.ascontiguousarray(array).data)
+    key = pairs.circuit, noise, digest.digest()
+    if (moments := _last_moments.get(key)) is None:
+        _last_moments.clear()
+        parts = [values for _, values in _expectations(pairs, compiled, noise, scores)]
+        moments = np.concatenate(parts).T.copy()
+        if len(pairs) <= _MAX_REMEMBERED_PAIRS:
+            _last_moments[key] = moments
+    return moments
+
+
+def _expectations(
+    pairs: Pairs, compiled: Compiled, noise: Noise, scores: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of (pairs, scores): the mean product of `scores[s, qubit, bit read]`."""
+    compute, uncompute = _channels(compiled, noise)
+    misread = confusion(noise.readout_rates(compiled.qubits))
+    final = product_effects(np.einsum("sqr,qrt->sqt", scores, misread))
+    computed, first = renumbered(pairs.first)
+    states = compute.states(pairs.rows[computed])
+    height = min(max(_BLOCK_ENTRIES // max(final.size, len(final) * len(states)), 1), 128)
+    for part, firsts, seconds, (rows, columns) in pair_blocks(first, pairs.second, height):
+        effects = uncompute.effects(final, pairs.rows[seconds])
+        products = effects.reshape(-1, final.shape[1]) @ states[firsts].T
+        yield part, products.reshape(len(seconds), len(final), -1)[rows, :, columns]
+
+
+@lru_cache(maxsize=16)
+def _channels(compiled: Compiled, noise: Noise) -> tuple[Channel, Channel]:
+    @cache
+    def noise_after(name: str, qubits: tuple[int, ...]) -> np.ndarray:
+        return noise.after(name, tuple(compiled.qubits[q] for q in qubits)).transfer_matrix()
+
+    return Channel(compiled.compute, noise_after), Channel(compiled.uncompute, noise_after)

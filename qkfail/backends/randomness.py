@@ -1,0 +1,93 @@
+"""Random draws that are a function of what is measured, never of its place in a batch.
+
+Each circuit gets a 64-bit key from its content, and its draws are hashes of that key. NumPy's
+generators cannot do this for a million circuits at once, since each holds a single stream.
+"""
+
+import hashlib
+from itertools import count
+
+import numpy as np
+from scipy.special import gammaln, ndtri
+
+from qkfail.backends.pairs import Pairs
+
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+def key_of(*content: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(content).encode()).digest()[:8])
+
+
+def pair_keys(pairs: Pairs, *context: object) -> np.ndarray:
+    row_keys = np.full(len(pairs.rows), key_of(pairs.circuit.fingerprint, *context), np.uint64)
+    for column in pairs.rows.view(np.uint64).T:
+        row_keys = _mix(row_keys ^ column)
+    return _mix(_mix(~row_keys)[pairs.first] + row_keys[pairs.second])
+
+
+def normal(keys: np.ndarray) -> np.ndarray:
+    """A standard normal for each key, independent of its binomial."""
+    return ndtri(_uniform(keys, 0))
+
+
+def binomial(keys: np.ndarray, trials: int, probability: np.ndarray) -> np.ndarray:
+    """An exact binomial draw for each key."""
+    p = np.clip(np.minimum(probability, 1 - probability), 0, None)
+    draws = np.empty(len(keys))
+    few = trials * p < 10
+    draws[few] = _by_inversion(keys[few], trials, p[few])
+    draws[~few] = _by_rejection(keys[~few], trials, p[~few])
+    return np.where(probability > 0.5, trials - draws, draws)
+
+
+def _mix(bits: np.ndarray) -> np.ndarray:
+    """The SplitMix64 finaliser."""
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+    return bits ^ bits >> 31
+
+
+def _uniform(keys: np.ndarray, position: int) -> np.ndarray:
+    return ((_mix(keys + (position + 1) * _GOLDEN % 2**64) >> 12) + 0.5) / 2**52
+
+
+def _by_inversion(keys: np.ndarray, n: int, p: np.ndarray) -> np.ndarray:
+    draws, going = np.zeros(len(keys)), np.arange(len(keys))
+    left, mass, odds = _uniform(keys, 1), np.exp(n * np.log1p(-p)), p / (1 - p)
+    for k in range(min(n, 100)):  # the mean is below 10
+        beyond = np.flatnonzero(left > mass)
+        if not len(beyond):
+            break
+        going, left, odds = going[beyond], (left - mass)[beyond], odds[beyond]
+        mass = mass[beyond] * odds * (n - k) / (k + 1)
+        draws[going] += 1
+    return draws
+
+
+def _by_rejection(keys: np.ndarray, n: int, probability: np.ndarray) -> np.ndarray:
+    """Hoermann's transformed rejection (BTRS), for p <= 1/2 and a mean of at least 10."""
+    draws, going = np.empty(len(keys)), np.arange(len(keys))
+    positions = count(1)
+    while len(going):
+        p = probability[going]
+        u, v = _uniform(keys[going], next(positions)) - 0.5, _uniform(keys[going], next(positions))
+        spread, edge = np.sqrt(n * p * (1 - p)), 0.5 - np.abs(u)
+        b = 1.15 + 2.53 * spread
+        a = -0.0873 + 0.0248 * b + 0.01 * p
+        k = np.floor((2 * a / edge + b) * u + n * p + 0.5)
+        accepted = (edge >= 0.07) & (v <= 0.92 - 4.2 / b)
+        unsure = np.flatnonzero(~accepted & (k >= 0) & (k <= n))
+        height = (v * (2.83 + 5.1 / b) * spread / (a / edge**2 + b))[unsure]
+        mode = np.floor((n + 1) * p[unsure])
+        accepted[unsure] = np.log(height) <= (
+            _log_mass(k[unsure], n, p[unsure]) - _log_mass(mode, n, p[unsure])
+        )
+        draws[going[accepted]] = k[accepted]
+        going = going[~accepted]
+    return draws
+
+
+def _log_mass(k: np.ndarray, n: int, p: np.ndarray) -> np.ndarray:
+    """The log probability of k, up to a term that does not depend on k."""
+    return k * np.log(p / (1 - p)) - gammaln(k + 1) - gammaln(n - k + 1)

@@ -1,0 +1,84 @@
+"""What the simulators that take shots have in common."""
+
+import copy
+import secrets
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from qkfail.backends.pairs import Pairs, distinct_pairs
+from qkfail.backends.protocol import Request, Result
+from qkfail.backends.randomness import key_of, pair_keys
+from qkfail.checks import whole_number
+from qkfail.errors import InputError
+
+_MAX_SHOTS = 10**12
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Distinct circuits with a random key each. No shots means the expectation itself."""
+
+    pairs: Pairs
+    keys: np.ndarray
+    shots: int | None
+    key: int  # for what all circuits of this draw share
+
+
+class Sampler(BaseEstimator, ABC):
+    """One circuit, pair of rows and draw always gives one answer, in this object and its clones.
+
+    Without a seed, each new object has its own randomness.
+    """
+
+    shots: int | None
+    is_exact = False
+
+    def __init__(self, shots: int | None, seed: int | None) -> None:
+        self.shots = shots
+        self.seed = seed
+        self._entropy = secrets.randbits(128)
+
+    def __sklearn_clone__(self) -> Self:
+        return copy.copy(self)
+
+    @property
+    def identity(self) -> str:
+        return repr((self._conditions(), self._shots(), getattr(self, "readout", None)))
+
+    def run(self, requests: Sequence[Request]) -> list[Result]:
+        together = defaultdict(list)
+        for request in requests:
+            together[request.left.circuit, request.draw, request.repeats].append(request)
+        results = {}
+        for (_, draw, repeats), group in together.items():
+            shots = (each := self._shots()) and each * repeats
+            context = (*self._conditions(), draw, shots)
+            pairs, indices = distinct_pairs(group)
+            job = Job(pairs, pair_keys(pairs, *context), shots, key_of(*context))
+            mean, variance = self._measure(job) if len(pairs) else (np.empty(0), np.empty(0))
+            mean, variance = np.append(mean, 0.0), np.append(variance, 0.0)  # for index -1
+            for request, index in zip(group, indices, strict=True):
+                taken = np.broadcast_to(shots or 0, index.shape)
+                taken = taken if request.order is None else taken * (index >= 0)
+                results[request] = Result(mean[index], variance[index], taken)
+        return [results[request] for request in requests]
+
+    @abstractmethod
+    def _measure(self, job: Job) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance for each pair."""
+
+    def _conditions(self) -> tuple[Any, ...]:
+        """Everything but the shots that the raw outcomes depend on."""
+        seed = self._entropy if self.seed is None else whole_number(self.seed, "seed", minimum=0)
+        return type(self).__name__, seed
+
+    def _shots(self) -> int | None:
+        if whole_number(self.shots, "shots") > _MAX_SHOTS:
+            raise InputError(f"shots must be at most {_MAX_SHOTS:.0e}, not {self.shots}")
+        return whole_number(self.shots, "shots")

@@ -1,0 +1,81 @@
+"""Measure every pair, correct it, and repair the matrix."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from qkfail.backends import Request, Result, Side
+from qkfail.backends.pairs import distinct_rows
+from qkfail.checks import one_of
+from qkfail.kernels import depolarizing, repair
+from qkfail.kernels.depolarizing import corrected, signal_of
+from qkfail.kernels.schemes import Entries
+
+
+class AllPairs(BaseEstimator):
+    """Every pair of points is measured, the diagonal too.
+
+    `depolarizing` is "single", "average", "split" or None. `repair` is "floor", "threshold",
+    "tikhonov", "nearest", or None for the entries as measured. Exact values are never changed.
+    """
+
+    def __init__(self, repair: str | None = "floor", depolarizing: str | None = None) -> None:
+        self.repair = repair
+        self.depolarizing = depolarizing
+
+    @property
+    def is_pointwise(self) -> bool:
+        one_of(self.repair, "repair", repair.METHODS)
+        one_of(self.depolarizing, "depolarizing", depolarizing.METHODS)
+        return self.repair is None and self.depolarizing is None
+
+    def plan(self, training: Side) -> list[Request]:
+        return [Request(training, training)]
+
+    def fit(self, training: Side, results: Sequence[Result]) -> "_FittedPairs":
+        return _FittedPairs(training, results[0], self.repair, self.depolarizing)
+
+
+class _FittedPairs:
+    """Works on the distinct points, since a repeated point is not an independent measurement."""
+
+    def __init__(
+        self, training: Side, measured: Result, method: str | None, correction: str | None
+    ) -> None:
+        self._training, self._correction = training, correction
+        _, self._ranks = distinct_rows(training.values)
+        _, self._distinct = np.unique(self._ranks, return_index=True)
+        width, diagonal = training.circuit.width, (self._distinct, self._distinct)
+        on_diagonal = Result(*(part[diagonal] for part in vars(measured).values()))
+        signal = signal_of(on_diagonal, width, correction or "average")
+        self._signal = signal.at(self._ranks)
+        if correction:
+            measured = corrected(measured, width, self._signal, self._signal)
+
+        self._repaired, values = None, measured.mean
+        if method:
+            self._repaired = repair.repair(values[np.ix_(*diagonal)], method)
+            values = self._repaired.gram[np.ix_(self._ranks, self._ranks)]
+        self.repair = self._repaired and self._repaired.report
+        self.entries = Entries(values, measured)
+
+    def plan(self, new: Side) -> list[Request]:
+        own_diagonal = [Request(new, new, paired=True)] if self._correction == "split" else []
+        return [Request(new, self._training), *own_diagonal]
+
+    def transform(self, new: Side, results: Sequence[Result]) -> Entries:
+        measured, width = results[0], new.circuit.width
+        if self._correction:
+            split = self._correction == "split"
+            signal = signal_of(results[1], width, "split") if split else self._signal
+            measured = corrected(measured, width, signal, self._signal)
+        if self._repaired is None:
+            return Entries(measured.mean, measured)
+        values = self._repaired.project(measured.mean[:, self._distinct])[:, self._ranks]
+        # A training point gets its training row, whichever other points come with it.
+        seen = {row.tobytes(): i for i, row in enumerate(self._training.values + 0.0)}
+        for row, point in zip(values, new.values + 0.0, strict=True):
+            if (i := seen.get(point.tobytes())) is not None:
+                row[:] = self.entries.values[i]
+        return Entries(values, measured)

@@ -1,0 +1,55 @@
+"""Undo depolarising noise, using the diagonal entries, which should all be 1.
+
+The model is measured = s * true + (1 - s) / 2^width, where s is the share of the signal left.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qkfail.backends import Result
+from qkfail.errors import InputError
+
+METHODS = ("single", "average", "split", None)
+_SIGMAS = 3
+
+
+@dataclass(frozen=True)
+class Signal:
+    """The share s for each point, or one for all, and the variance of its estimate."""
+
+    share: np.ndarray
+    variance: np.ndarray
+
+    def at(self, points: np.ndarray) -> "Signal":
+        return self if self.share.ndim == 0 else Signal(self.share[points], self.variance[points])
+
+
+def signal_of(diagonal: Result, width: int, method: str) -> Signal:
+    """Raises if the diagonal cannot be told from that of a fully depolarised circuit."""
+    mean, variance, shots = diagonal.mean, diagonal.variance, diagonal.shots
+    if method == "single":
+        mean, variance, shots = mean[0], variance[0], shots[0]
+    elif method == "average":
+        mean, variance, shots = mean.mean(), variance.mean() / len(mean), shots.sum()
+    floor = 2.0**-width
+    chance_spread = np.sqrt(floor * (1 - floor) / np.where(shots > 0, shots, np.inf))
+    if np.any((mean - floor <= np.maximum(_SIGMAS * chance_spread, 1e-9)) & (mean < 1)):
+        raise InputError(
+            f"no signal is left on the diagonal: it reads {np.min(mean):.3g}, and pure noise gives "
+            f"{floor:.3g}. Use a shallower or narrower circuit, a better device, or more shots"
+        )
+    return Signal(np.asarray((mean - floor) / (1 - floor)), np.asarray(variance / (1 - floor) ** 2))
+
+
+def corrected(result: Result, width: int, rows: Signal, columns: Signal) -> Result:
+    floor = 2.0**-width
+    row_error, column_error = (s.variance / s.share**2 for s in (rows, columns))
+    if rows.share.ndim == 0:
+        share, share_error = rows.share, row_error
+    else:
+        share = np.sqrt(np.outer(rows.share, columns.share))
+        share_error = np.add.outer(row_error, column_error) / 4
+    excess = (result.mean - floor) / share
+    variance = result.variance / share**2 + excess**2 * share_error
+    return Result(floor + excess, variance, result.shots)

@@ -1,0 +1,82 @@
+"""Make a measured Gram matrix positive semidefinite, and say what that changed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from qkfail.errors import ConvergenceError, InputError
+from qkfail.memory import require_memory
+
+METHODS = ("floor", "threshold", "tikhonov", "nearest", None)
+
+
+@dataclass(frozen=True)
+class RepairReport:
+    method: str
+    smallest_eigenvalue: float  # before the repair
+    rank: int  # directions kept, among the distinct points
+    dropped: int
+    change: float  # Frobenius norm of the change, relative to the matrix's
+
+
+@dataclass(frozen=True)
+class Repaired:
+    gram: np.ndarray
+    basis: np.ndarray | None  # orthonormal columns that new rows are projected on; None: all
+    report: RepairReport
+
+    def project(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.basis is None else rows @ self.basis @ self.basis.T
+
+
+def repair(gram: np.ndarray, method: str) -> Repaired:
+    """Repair a symmetric matrix.
+
+    - "floor": noise spreads eigenvalues about equally to both sides of zero, so drop those that
+      are no larger than the most negative one is deep.
+    - "threshold": drop the negative eigenvalues.
+    - "tikhonov": add to the diagonal what lifts the smallest eigenvalue to zero.
+    - "nearest": the nearest positive semidefinite matrix with a unit diagonal.
+    """
+    require_memory(5 * gram.nbytes, f"repairing a kernel matrix of {len(gram):,} points")
+    values, vectors = np.linalg.eigh(gram)
+    lowest = float(values[0])
+    basis = None
+    if method == "nearest":
+        factor = _unit_diagonal_factor(gram)
+        repaired = factor @ factor.T
+        basis = np.linalg.qr(factor)[0] if factor.shape[1] < len(gram) else None
+    elif lowest >= 0:
+        repaired = gram
+    elif method == "tikhonov":
+        repaired = gram - lowest * np.eye(len(gram))
+    else:
+        kept = values > (-lowest if method == "floor" else 0)
+        if not kept.any():
+            raise InputError("no eigenvalue of the measured matrix is above its noise: add shots")
+        basis = vectors[:, kept]
+        factor = basis * np.sqrt(values[kept])
+        repaired = factor @ factor.T
+    rank = len(gram) if basis is None else basis.shape[1]
+    change = float(np.linalg.norm(repaired - gram) / np.linalg.norm(gram))
+    return Repaired(repaired, basis, RepairReport(method, lowest, rank, len(gram) - rank, change))
+
+
+def _unit_diagonal_factor(gram: np.ndarray) -> np.ndarray:
+    """The answer is the positive part of gram + diag(shift), where shift solves a smooth dual."""
+
+    def positive_factor(shift: np.ndarray) -> np.ndarray:
+        values, vectors = np.linalg.eigh(gram + np.diag(shift))
+        return vectors[:, values > 0] * np.sqrt(values[values > 0])
+
+    def dual(shift: np.ndarray) -> tuple[float, np.ndarray]:
+        squares = positive_factor(shift) ** 2
+        return (squares.sum(axis=0) ** 2).sum() / 2 - shift.sum(), squares.sum(axis=1) - 1
+
+    options = {"gtol": 1e-6, "ftol": 0, "maxiter": 300}
+    found = minimize(dual, 1 - gram.diagonal(), jac=True, method="L-BFGS-B", options=options)
+    if np.abs(found.jac).max() > 1e-3:
+        raise ConvergenceError('the nearest unit-diagonal matrix was not found: use repair="floor"')
+    factor = positive_factor(found.x)
+    return factor / np.linalg.norm(factor, axis=1, keepdims=True)

@@ -1,0 +1,164 @@
+"""Noisy circuits on real Pauli vectors: states run forwards, and measurement effects backwards.
+
+A state holds Tr(P rho) for each Pauli string P, and an effect its own Pauli coefficients, so that
+a probability is their dot product. Qubit 0 is the slowest index.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+
+import numpy as np
+from qiskit.circuit.library import get_standard_gate_name_mapping
+from qiskit.quantum_info import PTM
+
+from qkfail.circuits import Template
+from qkfail.circuits.expressions import Expressions
+from qkfail.circuits.gates import listed_gates
+
+# The transfer matrix of the noise after a gate, with its first qubit as the fastest index.
+NoiseAfter = Callable[[str, tuple[int, ...]], np.ndarray]
+_TILE_ENTRIES = 2**16
+_ROWS_AT_ONCE = 256
+
+
+@dataclass
+class _Block:
+    """Consecutive steps on two qubits (or a lone one), the first of them the slower index.
+
+    A step is a fixed matrix, or (position, angle column) for an RZ whose angle is a parameter.
+    """
+
+    qubits: tuple[int, ...]
+    steps: list[np.ndarray | tuple[int, int]]
+
+    def add(self, matrix: np.ndarray) -> None:
+        if self.steps and isinstance(self.steps[-1], np.ndarray):
+            self.steps[-1] = matrix @ self.steps[-1]
+        else:
+            self.steps.append(matrix)
+
+    def matrices(self, angles: np.ndarray) -> np.ndarray:
+        """(rows, size, size), or (1, size, size) while all rows agree."""
+        size = 4 ** len(self.qubits)
+        product = np.eye(size)[None]
+        for step in self.steps:
+            if isinstance(step, np.ndarray):
+                product = step @ product
+                continue
+            position, column = step
+            angle = angles[:, column] if np.ptp(angles[:, column]) else angles[:1, column]
+            turned = _rz(angle)[:, None] @ product.reshape(len(product), 4**position, 4, -1)
+            product = turned.reshape(-1, size, size)
+        return product
+
+
+class Channel:
+    """A compiled half with its noise, fused into blocks on two qubits."""
+
+    def __init__(self, half: Template, noise_after: NoiseAfter) -> None:
+        self.width = half.width
+        gates = listed_gates(half.circuit)
+        self._angles = Expressions([g.angle for g in gates if g.parameters], half.parameters)
+        column_of = np.cumsum([bool(gate.parameters) for gate in gates]) - 1
+        self._blocks = []
+        for qubits, members in _fused([gate.qubits for gate in gates], self.width):
+            self._blocks.append(block := _Block(qubits, []))
+            for index in members:
+                name, place, angle = gate = gates[index]
+                matrix = noise_after(name, place)
+                if gate.parameters:
+                    block.steps.append((qubits.index(place[0]), column_of[index]))
+                else:
+                    ideal = _fixed(name) if angle is None else _rz(np.array([float(angle)]))[0]
+                    matrix = matrix @ ideal
+                block.add(_widened(matrix, place, qubits))
+
+    def states(self, values: np.ndarray) -> np.ndarray:
+        """(rows, 4^width), from all qubits in |0>."""
+        ground = product_effects(np.tile([2.0, 0.0], (1, self.width, 1)))
+        return self._run(ground, values, backwards=False)[:, 0]
+
+    def effects(self, final: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """(rows, effects, 4^width): the `final` effects as seen from before this half."""
+        return self._run(final, values, backwards=True)
+
+    def _run(self, start: np.ndarray, values: np.ndarray, backwards: bool) -> np.ndarray:
+        vectors = np.empty((len(values), *start.shape))
+        blocks = self._blocks[::-1] if backwards else self._blocks
+        height = max(_TILE_ENTRIES // start.size, 1)
+        for offset in range(0, len(values), _ROWS_AT_ONCE):
+            angles = self._angles(values[offset : offset + _ROWS_AT_ONCE])
+            matrices = [block.matrices(angles) for block in blocks]
+            part = vectors[offset : offset + _ROWS_AT_ONCE]
+            for row in range(0, len(angles), height):
+                rows = slice(row, row + height)
+                tile, axes = start[None], list(range(self.width))
+                for block, matrix in zip(blocks, matrices, strict=True):
+                    matrix = matrix if len(matrix) == 1 else matrix[rows]
+                    tile, axes = _apply(
+                        matrix.mT if backwards else matrix, block.qubits, tile, axes
+                    )
+                part[rows] = _reordered(tile, axes, sorted(axes)).reshape(-1, *start.shape)
+        return vectors
+
+
+def product_effects(scores: np.ndarray) -> np.ndarray:
+    """Effects that multiply one score a qubit. `scores` is (effects, qubits, the qubit's bit)."""
+    per_qubit = scores @ np.array([[1, 0, 0, 1], [1, 0, 0, -1]]) / 2
+    return np.array([reduce(np.kron, factors) for factors in per_qubit])
+
+
+def _fused(
+    places: Sequence[tuple[int, ...]], width: int
+) -> list[tuple[tuple[int, ...], list[int]]]:
+    """Group gates, by their index, into blocks that can run one after another."""
+    blocks: list[tuple[tuple[int, ...], list[int]]] = []
+    latest: dict[int, int] = {}  # each qubit's last block
+    waiting: dict[int, list[int]] = {qubit: [] for qubit in range(width)}  # before its first one
+    for index, qubits in enumerate(places):
+        if len(qubits) == 1 and qubits[0] not in latest:
+            waiting[qubits[0]].append(index)
+            continue
+        owners = {latest.get(qubit) for qubit in qubits}
+        if len(owners) > 1 or None in owners:
+            blocks.append((qubits, [i for qubit in qubits for i in waiting.pop(qubit, [])]))
+            latest |= dict.fromkeys(qubits, len(blocks) - 1)
+        blocks[latest[qubits[0]]][1].append(index)
+    return blocks + [((qubit,), indices) for qubit, indices in waiting.items()]
+
+
+def _apply(
+    matrix: np.ndarray, qubits: tuple[int, ...], tile: np.ndarray, axes: list[int]
+) -> tuple[np.ndarray, list[int]]:
+    """Bring the qubits to the front, which keeps long runs of memory whole, and multiply."""
+    wanted = [*qubits, *(qubit for qubit in axes if qubit not in qubits)]
+    front = _reordered(tile, axes, wanted).reshape(*tile.shape[:2], matrix.shape[-1], -1)
+    return matrix[:, None] @ front, wanted
+
+
+def _reordered(tile: np.ndarray, axes: list[int], wanted: list[int]) -> np.ndarray:
+    by_qubit = tile.reshape(*tile.shape[:2], *[4] * len(axes))
+    return by_qubit.transpose(0, 1, *(2 + axes.index(qubit) for qubit in wanted))
+
+
+def _widened(matrix: np.ndarray, qubits: tuple[int, ...], block: tuple[int, ...]) -> np.ndarray:
+    """A gate's matrix, whose first qubit is the fastest index, on the qubits of its block."""
+    if len(qubits) == 1:
+        return reduce(np.kron, [matrix if qubit in qubits else np.eye(4) for qubit in block])
+    if qubits == block:
+        return matrix.reshape(4, 4, 4, 4).transpose(1, 0, 3, 2).reshape(16, 16)
+    return matrix
+
+
+def _rz(angles: np.ndarray) -> np.ndarray:
+    matrices = np.tile(np.eye(4), (len(angles), 1, 1))
+    matrices[:, 1, 1] = matrices[:, 2, 2] = np.cos(angles)
+    matrices[:, 2, 1] = np.sin(angles)
+    matrices[:, 1, 2] = -matrices[:, 2, 1]
+    return matrices
+
+
+@cache
+def _fixed(name: str) -> np.ndarray:
+    return PTM(get_standard_gate_name_mapping()[name]).data.real
