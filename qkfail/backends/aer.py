@@ -69,7 +69,7 @@ class Aer(DeviceSimulator):
     def _run(self, job: Job, wanted: np.ndarray) -> Iterator[tuple[float, float]]:
         assert job.shots
         pairs, width = job.pairs, job.pairs.circuit.width
-        compiled, noise = self.compile(pairs.circuit), self._noise(width)
+        compiled, noise = self.compile(pairs.circuit), self.noise(width)
         runner = _runner(compiled, noise)
         if noise.device.noise_model is None:
             readout = self._calibrate(job, compiled.qubits)
@@ -103,8 +103,9 @@ class _Runner:
         # A simulator's own model names the device's qubits. Ours is built for the patch alone.
         self._wires = compiled.qubits if self._own_model else tuple(range(self._width))
         self._misread = confusion(noise.readout_rates(compiled.qubits))
-        self._model = noise.device.noise_model or _noise_model(compiled, noise, self._misread)
-        self._simulator = AerSimulator(noise_model=self._model)
+        self._model = noise.device.noise_model or patch_noise_model(compiled, noise)
+        # By default Aer fuses gates only in wide circuits, but narrow noisy ones gain most.
+        self._simulator = AerSimulator(noise_model=self._model, fusion_threshold=1)
         self._circuit, self._angles = _with_plain_angles(compiled)
 
     def gives_distributions(self, shots: int) -> bool:
@@ -183,7 +184,8 @@ def _with_plain_angles(compiled: Compiled) -> tuple[QuantumCircuit, Expressions]
     return circuit, Expressions(expressions, compiled.parameters)
 
 
-def _noise_model(compiled: Compiled, noise: Noise, misread: np.ndarray) -> Any:
+def patch_noise_model(compiled: Compiled, noise: Noise) -> Any:
+    """Aer's noise model for `compiled.circuit`."""
     from qiskit_aer.noise import NoiseModel, depolarizing_error, thermal_relaxation_error
 
     model, circuit = NoiseModel(list(noise.device.basis)), compiled.circuit
@@ -196,6 +198,6 @@ def _noise_model(compiled: Compiled, noise: Noise, misread: np.ndarray) -> Any:
             errors.append(reduce(lambda first, second: first.expand(second), each))
         if errors:
             model.add_quantum_error(reduce(lambda a, b: a.compose(b), errors), name, qubits)
-    for qubit, matrix in enumerate(misread):
+    for qubit, matrix in enumerate(confusion(noise.readout_rates(compiled.qubits))):
         model.add_readout_error(matrix.T, [qubit])
     return model

@@ -4,7 +4,7 @@ A half is transpiled once, unbound, and the other half is its mirror image. No p
 so a diagonal circuit keeps every gate, and the mirror undoes whatever routing did to the qubits.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
@@ -16,7 +16,7 @@ from qiskit.circuit.library import get_standard_gate_name_mapping
 from qiskit.transpiler import CouplingMap, Target
 
 from qkfail.backends.device import Device
-from qkfail.backends.placement import DEAD, Shape, chip_of, is_connected
+from qkfail.backends.placement import DEAD, Chip, Shape, chip_of, is_connected
 from qkfail.circuits import Template
 from qkfail.circuits.gates import COMMUTES_WITH, Gate, listed_gates, to_circuit
 
@@ -53,12 +53,11 @@ class Compiled:
 @lru_cache(maxsize=64)
 def compile_for(device: Device, template: Template) -> Compiled:
     chip = chip_of(device)
-    options = []
-    for placements, shape in _shapes(device, template):
-        routed = _route(template, shape)
-        costs = chip.costs(placements, listed_gates(routed))
-        options.append((costs.min(), chip.working[placements[costs.argmin()]].tolist(), routed))
-    _, qubits, routed = min(options, key=lambda option: option[0])
+    placements, shape = _fitting_shape(chip, template)
+    routed = _route(template, shape)
+    qubits = chip.working[
+        placements[chip.costs(placements, listed_gates(routed)).argmin()]
+    ].tolist()
     compute, uncompute = (
         Template(_translate(half, device, qubits), template.features, template.weights)
         for half in (routed, routed.inverse())
@@ -66,18 +65,13 @@ def compile_for(device: Device, template: Template) -> Compiled:
     return Compiled(tuple(qubits), compute, uncompute)
 
 
-def _shapes(device: Device, template: Template) -> Iterator[tuple[np.ndarray, Shape]]:
-    """The circuit's own graph if the chip has it; otherwise a line, and a patch grown to fit."""
-    chip, width = chip_of(device), template.width
-    grown = chip.grown_patch(width)
-    own = tuple(sorted(_couplers(template)))
-    if is_connected(width, own) and len(placements := chip.placements(width, own)):
-        yield placements, own
-        return
-    line = tuple(pairwise(range(width)))
-    if len(placements := chip.placements(width, line)):
-        yield placements, line
-    yield grown
+def _fitting_shape(chip: Chip, template: Template) -> tuple[np.ndarray, Shape]:
+    """The circuit's own graph if the chip has it, else a line, else a patch grown to fit."""
+    width, own = template.width, tuple(sorted(_couplers(template)))
+    for shape in own, tuple(pairwise(range(width))):
+        if is_connected(width, shape) and len(placements := chip.placements(width, shape)):
+            return placements, shape
+    return chip.grown_patch(width)
 
 
 @lru_cache(maxsize=64)

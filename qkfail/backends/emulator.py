@@ -44,7 +44,7 @@ class Emulator(DeviceSimulator):
         pairs, width = job.pairs, job.pairs.circuit.width
         by_outcome = self.readout == "m3" and job.shots is not None
         self._require_factorisable(pairs, effects=2**width if by_outcome else 3)
-        compiled, noise = self.compile(pairs.circuit), self._noise(width)
+        compiled, noise = self.compile(pairs.circuit), self.noise(width)
         calibrated = self._calibrate(job, compiled.qubits)
         rates = noise.readout_rates(compiled.qubits)
         if by_outcome:

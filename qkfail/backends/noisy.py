@@ -53,7 +53,7 @@ class DeviceSimulator(Sampler):
     def _device_for(self, width: int) -> Device:
         return self._device or load_device({"qubits": width, "coupling": "full"})
 
-    def _noise(self, width: int) -> Noise:
+    def noise(self, width: int) -> Noise:
         return Noise(self._device_for(width), *self._noise_options())
 
     def _noise_options(self) -> tuple[float, bool, bool, bool]:
@@ -72,7 +72,7 @@ class DeviceSimulator(Sampler):
 
     def _calibrate(self, job: Job, qubits: tuple[int, ...]) -> Readout:
         """The correction from one calibration, whose error all circuits of the draw share."""
-        rates = self._noise(len(qubits)).readout_rates(qubits)
+        rates = self.noise(len(qubits)).readout_rates(qubits)
         if job.shots is None:
             return Readout(self.readout, rates)
         shots = calibration_shots(job.shots)

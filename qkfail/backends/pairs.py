@@ -10,6 +10,7 @@ from qkfail.backends.protocol import Request
 from qkfail.circuits import Template
 from qkfail.errors import InputError
 from qkfail.memory import require_memory
+from qkfail.simulation.overlaps import renumbered
 
 _BYTES_PER_ENTRY = 120  # indices, keys, moments and answers, at their peak
 
@@ -45,8 +46,8 @@ def distinct_pairs(requests: Sequence[Request]) -> tuple[Pairs, list[np.ndarray]
         left_first = left <= right if request.order is None else request.order > 0
         code = np.where(left_first, right * len(rows) + left, left * len(rows) + right)
         codes.append((code if request.order is None else np.where(request.order, code, -1)).ravel())
-    distinct, index = np.unique(np.concatenate(codes), return_inverse=True)
-    second, first = np.divmod(distinct[1:], len(rows))
+    distinct, index = renumbered(np.concatenate(codes) + 1)
+    second, first = np.divmod(distinct[1:] - 1, len(rows))
     parts = np.split(index[1:] - 1, np.cumsum(sizes)[:-1])
     return Pairs(sides[0].circuit, rows, first, second), [
         part.reshape(request.shape) for part, request in zip(parts, requests, strict=True)

@@ -41,6 +41,8 @@ class Chip:
 
     def placements(self, width: int, shape: Shape) -> np.ndarray:
         """(placements, width): positions in `working` at which the shape's couplers all work."""
+        if width > len(self.working):
+            return np.empty((0, width), dtype=int)
         found = rx.vf2_mapping(
             self.graph,
             _graph(width, shape),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -58,6 +58,9 @@ class Result:
     @classmethod
     def exact(cls, mean: np.ndarray) -> "Result":
         return cls(mean, np.broadcast_to(0.0, mean.shape), np.broadcast_to(0, mean.shape))
+
+    def __getitem__(self, index: Any) -> "Result":
+        return Result(self.mean[index], self.variance[index], self.shots[index])
 
     def __add__(self, other: "Result") -> "Result":
         """Pool two independent draws of one request."""

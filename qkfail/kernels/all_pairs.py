@@ -9,7 +9,7 @@ from qkfail.backends import Request, Result, Side
 from qkfail.backends.pairs import distinct_rows
 from qkfail.checks import one_of
 from qkfail.kernels import depolarizing, repair
-from qkfail.kernels.depolarizing import corrected, signal_of
+from qkfail.kernels.depolarizing import corrected, require_distinguishable, signal_of
 from qkfail.kernels.schemes import Entries
 
 
@@ -46,16 +46,16 @@ class _FittedPairs:
         self._training, self._correction = training, correction
         _, self._ranks = distinct_rows(training.values)
         _, self._distinct = np.unique(self._ranks, return_index=True)
-        width, diagonal = training.circuit.width, (self._distinct, self._distinct)
-        on_diagonal = Result(*(part[diagonal] for part in vars(measured).values()))
-        signal = signal_of(on_diagonal, width, correction or "average")
+        width, block = training.circuit.width, np.ix_(self._distinct, self._distinct)
+        signal = signal_of(measured[self._distinct, self._distinct], width, correction or "average")
+        require_distinguishable(measured[block])
         self._signal = signal.at(self._ranks)
         if correction:
             measured = corrected(measured, width, self._signal, self._signal)
 
         self._repaired, values = None, measured.mean
         if method:
-            self._repaired = repair.repair(values[np.ix_(*diagonal)], method)
+            self._repaired = repair.repair(values[block], method)
             values = self._repaired.gram[np.ix_(self._ranks, self._ranks)]
         self.repair = self._repaired and self._repaired.report
         self.entries = Entries(values, measured)

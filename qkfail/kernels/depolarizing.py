@@ -12,6 +12,8 @@ from qkfail.errors import InputError
 
 METHODS = ("single", "average", "split", None)
 _SIGMAS = 3
+_ENOUGH_POINTS = 8  # fewer may just lie close together
+_REMEDY = "use a shallower or narrower circuit, a better device, or more shots"
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,23 @@ def signal_of(diagonal: Result, width: int, method: str) -> Signal:
     if np.any((mean - floor <= np.maximum(_SIGMAS * chance_spread, 1e-9)) & (mean < 1)):
         raise InputError(
             f"no signal is left on the diagonal: it reads {np.min(mean):.3g}, and pure noise gives "
-            f"{floor:.3g}. Use a shallower or narrower circuit, a better device, or more shots"
+            f"{floor:.3g}. You could {_REMEDY}"
         )
     return Signal(np.asarray((mean - floor) / (1 - floor)), np.asarray(variance / (1 - floor) ** 2))
+
+
+def require_distinguishable(gram: Result) -> None:
+    """Relaxation and lopsided readout fill the diagonal too, and every other entry with it."""
+    count, diagonal = len(gram.mean), gram.mean.diagonal()
+    if count < _ENOUGH_POINTS or diagonal.mean() > 0.99:
+        return
+    others = (gram.mean.sum() - diagonal.sum()) / (count * (count - 1))
+    spread = np.sqrt(gram.variance.diagonal().mean() / count)
+    if diagonal.mean() - others <= max(_SIGMAS * spread, 1e-9):
+        raise InputError(
+            f"no signal is left on the diagonal: it reads {diagonal.mean():.3g}, and the other "
+            f"entries {others:.3g}. Check that the features are scaled, or {_REMEDY}"
+        )
 
 
 def corrected(result: Result, width: int, rows: Signal, columns: Signal) -> Result:

@@ -56,7 +56,9 @@ def pair_blocks(
 
 
 def renumbered(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique` with the inverse, without its sort."""
+    """`np.unique` with the inverse, without its sort where the indices are dense."""
+    if indices.max() > 4 * len(indices):
+        return np.unique(indices, return_inverse=True)
     used = np.bincount(indices) > 0
     return np.flatnonzero(used), (np.cumsum(used) - 1)[indices]
 
