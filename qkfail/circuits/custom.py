@@ -2,14 +2,14 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stderr
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
 from numpy.typing import ArrayLike
-from qiskit import QuantumCircuit, qasm3
+from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
 from qkfail.circuits.embeddings import Embedding, TrainableEmbedding
@@ -72,6 +72,8 @@ class CircuitEmbedding(TrainableEmbedding):
         if self.features is None:
             names = [name for name in by_name if _FEATURE_NAME.fullmatch(name)] or list(by_name)
             _require_no_gap([by_name[name] for name in names])
+        elif isinstance(self.features, str) or not isinstance(self.features, Iterable):
+            raise InputError(f"features must be a list of parameters, not {self.features!r}")
         else:
             names = [str(feature) for feature in self.features]
         if len(set(names)) < len(names):
@@ -112,10 +114,12 @@ def _load_qasm(path: str | PathLike[str]) -> QuantumCircuit:
         text = Path(path).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot read the circuit file {path}: {error}") from None
+    from qkfail.circuits.qasm import parse_qasm  # the parser is slow to import
+
     complaints = io.StringIO()  # the parser prints where it stopped, and raises without saying
     try:
         with redirect_stderr(complaints):
-            return qasm3.loads(text)
+            return parse_qasm(text)
     except Exception as error:  # the parser's errors share no narrower base class
         cause = " ".join(f"{complaints.getvalue()} {error}".split()) or "a syntax error"
         raise InputError(f"{path} is not a usable OpenQASM 3 circuit: {cause[:200]}") from None

@@ -13,7 +13,7 @@ from qiskit.circuit.parameterexpression import op_code_to_method
 
 from qkfail.errors import InputError
 
-_Function = Callable[[list[np.ndarray]], Any]  # of the columns that the expression reads
+Formula = tuple[Parameter | float | str, ...]  # operands and operations, in postfix order
 _STEP = 1e-30
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "__add__": np.add,
@@ -44,20 +44,23 @@ class Expressions:
     ) -> None:
         self._expressions = list(expressions)
         column = {parameter: i for i, parameter in enumerate(parameters)}
-        self._selection = np.zeros((len(parameters), len(expressions)))  # for bare parameters
-        self._formulas: list[tuple[int, list[int], _Function]] = []
+        bare = {i: column[e] for i, e in enumerate(expressions) if isinstance(e, Parameter)}
+        self._bare, self._bare_columns = np.array([list(bare), list(bare.values())], dtype=int)
+        self._formulas: list[tuple[int, list[int], list[int | float | str]]] = []
         for i, expression in enumerate(expressions):
-            if isinstance(expression, Parameter):
-                self._selection[column[expression], i] = 1
-            else:
+            if i not in bare:
                 read = sorted(expression.parameters, key=column.__getitem__)
-                self._formulas.append((i, [column[p] for p in read], _compile(expression, read)))
+                steps = [
+                    read.index(s) if isinstance(s, Parameter) else s for s in formula(expression)
+                ]
+                self._formulas.append((i, [column[p] for p in read], steps))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
+        angles = np.empty((len(values), len(self._expressions)))
+        angles[:, self._bare] = values[:, self._bare_columns]
         with np.errstate(all="ignore"):
-            angles = values @ self._selection
-            for i, columns, function in self._formulas:
-                angles[:, i] = function([values[:, column] for column in columns])
+            for i, columns, steps in self._formulas:
+                angles[:, i] = _evaluate(steps, [values[:, column] for column in columns])
         if not np.isfinite(angles).all():
             row, i = np.argwhere(~np.isfinite(angles))[0]
             raise InputError(
@@ -68,40 +71,40 @@ class Expressions:
 
     def pull_back(self, values: np.ndarray, angle_gradient: np.ndarray) -> np.ndarray:
         """The chain rule: a gradient by the angles becomes one by the parameters, row by row."""
-        gradient = angle_gradient @ self._selection.T
-        for i, columns, function in self._formulas:
-            steps = 1j * _STEP * np.eye(len(columns))[..., None]
-            stepped = [
-                values[:, column] + step for column, step in zip(columns, steps, strict=True)
-            ]
-            gradient[:, columns] += (np.imag(function(stepped)) / _STEP * angle_gradient[:, i]).T
+        gradient = np.zeros(values.shape)
+        np.add.at(gradient.T, self._bare_columns, angle_gradient.T[self._bare])
+        for i, columns, steps in self._formulas:
+            nudges = 1j * _STEP * np.eye(len(columns))[..., None]
+            nudged = [values[:, c] + nudge for c, nudge in zip(columns, nudges, strict=True)]
+            slopes = np.imag(_evaluate(steps, nudged)) / _STEP
+            gradient[:, columns] += (slopes * angle_gradient[:, i]).T
         return gradient
 
 
-def _compile(expression: Any, read: list[Parameter]) -> _Function:
-    if isinstance(expression, complex):
-        raise InputError(f"an angle must be a real expression, but one contains {expression}")
-    if not isinstance(expression, ParameterExpression):
-        return lambda columns: float(expression)
-    if isinstance(expression, Parameter):
-        position = read.index(expression)
-        return lambda columns: columns[position]
-    # The stack program that Qiskit serialises. Its printed form will not do: that drops brackets.
-    stack: list[_Function] = []
-    for step in expression._qpy_replay:
-        stack += [
-            _compile(operand, read) for operand in (step.lhs, step.rhs) if operand is not None
-        ]
-        if (name := op_code_to_method(step.op)) in _BINARY:
-            stack[-2:] = [_binary(_BINARY[name], *stack[-2:])]
+def formula(angle: ParameterExpression | complex) -> Formula:
+    """The stack program that Qiskit serialises. The printed form will not do: it drops brackets."""
+    if isinstance(angle, complex):
+        raise InputError(f"an angle must be a real expression, but one contains {angle}")
+    if isinstance(angle, Parameter):
+        return (angle,)
+    if not isinstance(angle, ParameterExpression):
+        return (float(angle),)
+    steps: list[Parameter | float | str] = []
+    for step in angle._qpy_replay:
+        for operand in (step.lhs, step.rhs):
+            steps += () if operand is None else formula(operand)
+        steps.append(op_code_to_method(step.op))
+    return tuple(steps)
+
+
+def _evaluate(steps: list[int | float | str], columns: list[np.ndarray]) -> Any:
+    """Run a formula in which an int stands for one of `columns`."""
+    stack: list[Any] = []
+    for step in steps:
+        if not isinstance(step, str):
+            stack.append(columns[step] if isinstance(step, int) else step)
+        elif step in _BINARY:
+            stack[-2:] = [_BINARY[step](*stack[-2:])]
         else:
-            stack[-1] = _unary(_UNARY[name], stack[-1])
+            stack[-1] = _UNARY[step](stack[-1])
     return stack[-1]
-
-
-def _unary(operation: Callable[[Any], Any], inner: _Function) -> _Function:
-    return lambda columns: operation(inner(columns))
-
-
-def _binary(operation: Callable[[Any, Any], Any], left: _Function, right: _Function) -> _Function:
-    return lambda columns: operation(left(columns), right(columns))

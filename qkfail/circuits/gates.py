@@ -1,11 +1,15 @@
 """Any unitary circuit as a list of gates from one small set."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import ParameterExpression
+from qiskit.circuit import CircuitInstruction, Instruction, ParameterExpression
+from qiskit.circuit import Gate as QiskitGate
+from qiskit.circuit.library import PauliEvolutionGate, get_standard_gate_name_mapping
 from qiskit.exceptions import QiskitError
+from qiskit.quantum_info import SparseObservable, SparsePauliOp
 
 from qkfail.errors import InputError
 
@@ -25,6 +29,9 @@ COMMUTES_WITH = {
     "swap": "--",
 }
 _NO_EFFECT = {"barrier", "delay", "id", "global_phase"}
+_STANDARD_GATES = {
+    name for name, gate in get_standard_gate_name_mapping().items() if isinstance(gate, QiskitGate)
+}
 
 
 class Gate(NamedTuple):
@@ -39,12 +46,14 @@ class Gate(NamedTuple):
 
 def to_gates(circuit: QuantumCircuit) -> tuple[Gate, ...]:
     """The circuit's gates, equal to it up to a global phase."""
-    if not all(
-        step.name in _NO_EFFECT or (step.name in COMMUTES_WITH and step.is_standard_gate())
-        for step in circuit.data
-    ):
+    circuit = _opened(circuit)
+    if _other_names(circuit):
         circuit = _translate(circuit)
-    return listed_gates(circuit)
+    gates = listed_gates(circuit)
+    for name, _, angle in gates:
+        if isinstance(angle, float) and not math.isfinite(angle):
+            raise InputError(f"the circuit has a NaN or infinite angle, in a gate {name}")
+    return gates
 
 
 def listed_gates(circuit: QuantumCircuit) -> tuple[Gate, ...]:
@@ -63,18 +72,54 @@ def to_circuit(width: int, gates: Iterable[Gate]) -> QuantumCircuit:
     return circuit
 
 
+def _other_names(circuit: QuantumCircuit) -> set[str]:
+    return set(circuit.count_ops()) - set(COMMUTES_WITH) - _NO_EFFECT
+
+
+def _opened(circuit: QuantumCircuit) -> QuantumCircuit:
+    """The circuit with the user's own gates replaced by their definitions, at every depth.
+
+    The transpiler goes by names, so it would take a user's gate called `s` for the standard one.
+    """
+    if all(step.is_standard_gate() for step in circuit.data):
+        return circuit
+    opened = circuit.copy_empty_like()
+    for step in circuit.data:
+        if isinstance(step.operation, PauliEvolutionGate):
+            _require_commuting_terms(step.operation)
+        if not _is_custom(step):
+            opened.append(step)
+        elif (definition := step.operation.definition) is not None:
+            opened.compose(_opened(definition), step.qubits, step.clbits, inplace=True)
+        else:
+            raise InputError(
+                f"the circuit cannot be written in standard gates: {step.name} has no definition"
+            )
+    return opened
+
+
+def _is_custom(step: CircuitInstruction) -> bool:
+    return not step.is_standard_gate() and (
+        type(step.operation) in (QiskitGate, Instruction) or step.name in _STANDARD_GATES
+    )
+
+
+def _require_commuting_terms(gate: PauliEvolutionGate) -> None:
+    """Otherwise the gate's matrix and the gates that it compiles to are different unitaries."""
+    parts = gate.operator if isinstance(gate.operator, list) else [gate.operator]
+    terms = [
+        SparsePauliOp.from_sparse_observable(part) if isinstance(part, SparseObservable) else part
+        for part in parts
+    ]
+    if len(SparsePauliOp.sum(terms).group_commuting()) > 1:
+        raise InputError(
+            "the terms of a PauliEvolutionGate do not commute, so gates can only approximate it: "
+            "replace it by its .definition to use that product formula"
+        )
+
+
 def _translate(circuit: QuantumCircuit) -> QuantumCircuit:
     try:
-        # Opening custom gates first stops one that borrows a standard name from passing for it.
-        while custom := {
-            step.name
-            for step in circuit.data
-            if step.name in COMMUTES_WITH and not step.is_standard_gate()
-        }:
-            opened = circuit.decompose(sorted(custom))
-            if opened == circuit:
-                raise QiskitError(f"{min(custom)} has no definition")
-            circuit = opened
         translated = transpile(
             circuit,
             basis_gates=[*COMMUTES_WITH, "id"],
@@ -84,7 +129,7 @@ def _translate(circuit: QuantumCircuit) -> QuantumCircuit:
     except QiskitError as error:
         cause = " ".join(error.message.split())[:200]
         raise InputError(f"the circuit cannot be written in standard gates: {cause}") from None
-    if others := set(translated.count_ops()) - set(COMMUTES_WITH) - _NO_EFFECT:
+    if others := _other_names(translated):
         raise InputError(
             f"an embedding must be unitary, but this circuit contains {', '.join(sorted(others))}"
         )

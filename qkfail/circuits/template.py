@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
+from qkfail.circuits.expressions import formula
 from qkfail.circuits.gates import COMMUTES_WITH, Gate, to_circuit, to_gates
 
 
@@ -38,7 +39,7 @@ class Template:
         """A digest of the content, the same in every process."""
         content = (
             self.width,
-            [(name, qubits, str(angle)) for name, qubits, angle in self.gates],
+            [(gate.name, gate.qubits, _text(gate)) for gate in self.gates],
             [str(parameter) for parameter in self.features],
             [str(parameter) for parameter in self.weights],
         )
@@ -49,6 +50,10 @@ class Template:
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)
+
+
+def _text(gate: Gate) -> str:
+    return " ".join(map(str, formula(gate.angle))) if gate.parameters else str(gate.angle)
 
 
 @lru_cache(maxsize=64)

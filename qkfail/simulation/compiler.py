@@ -13,7 +13,7 @@ from itertools import takewhile
 import numpy as np
 
 from qkfail.circuits import Template
-from qkfail.circuits.expressions import Expressions
+from qkfail.circuits.expressions import Expressions, Formula, formula
 from qkfail.circuits.gates import Gate
 from qkfail.simulation.steps import Hadamards, Permutation, PhaseFactor, Phases, Step
 
@@ -51,8 +51,8 @@ class Program:
 
 @lru_cache(maxsize=64)
 def compile_template(template: Template) -> Program:
-    distinct = {str(gate.angle): gate.angle for gate in template.gates if gate.parameters}
-    rows = {text: row for row, text in enumerate(distinct, start=1)}
+    distinct = {formula(gate.angle): gate.angle for gate in template.gates if gate.parameters}
+    rows = {key: row for row, key in enumerate(distinct, start=1)}
     width, half = template.width, template.width // 2
     layers = _layers(_elementary(template.gates), width)
 
@@ -120,7 +120,7 @@ def _hadamard_steps(gates: list[Gate], width: int) -> Iterator[Hadamards]:
             yield Hadamards(matrix, above=2 ** (width - 1 - max(inside)))
 
 
-def _diagonal_steps(gates: list[Gate], rows: dict[str, int], width: int) -> Iterator[Step]:
+def _diagonal_steps(gates: list[Gate], rows: dict[Formula, int], width: int) -> Iterator[Step]:
     """Move diagonal gates ahead of X, CX and SWAP, so that CX RZ CX costs no permutation."""
     # Each qubit holds the parity of some input bits. Bit `width` is always 1, and stands for X.
     untouched = [1 << qubit for qubit in range(width)]
@@ -148,7 +148,7 @@ def _diagonal_steps(gates: list[Gate], rows: dict[str, int], width: int) -> Iter
             parities[first], parities[last] = parities[last], parities[first]
         else:
             row, scale = (
-                (rows[str(gate.angle)], 1) if gate.parameters else (0, float(gate.angle or 0))
+                (rows[formula(gate.angle)], 1) if gate.parameters else (0, float(gate.angle or 0))
             )
             for positions, coefficient in _Z_TERMS[gate.name].items():
                 qubits = [gate.qubits[position] for position in positions]

@@ -78,6 +78,57 @@ def test_a_custom_gate_named_like_a_standard_one_keeps_its_own_meaning():
     )
 
 
+@pytest.mark.parametrize("name", ["rz", "h", "s", "sx", "u", "id", "delay", "unitary"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_no_borrowed_name_hides_a_definition(name, nested):
+    circuit = rotations("a")
+    for label in [name, "outer"][: 1 + nested]:
+        circuit.name = label
+        gate, circuit = circuit.to_gate(), QuantumCircuit(1)
+        circuit.append(gate, [0])
+    expected = np.cos((X[:, :1] - X[:, 0]) / 2) ** 2
+    np.testing.assert_allclose(QuantumKernel(circuit)(X[:, :1]), expected, atol=1e-12)
+
+
+def test_arguments_of_a_qasm_gate_bind_in_their_declared_order(tmp_path):
+    (path := tmp_path / "own.qasm").write_text("""
+        OPENQASM 3.0;
+        include "stdgates.inc";
+        gate turn(theta, phi) q { ry(theta) q; rz(2 * phi) q; }
+        gate twice(x1, x0) q { turn(x1, x0) q; inv @ rx(x0) q; }
+        input float x0;
+        input float x1;
+        qubit q;
+        twice(x0, x1) q;
+    """)
+    x, same = ParameterVector("x", 2), QuantumCircuit(1)
+    same.ry(x[0], 0)
+    same.rz(2 * x[1], 0)
+    same.rx(-x[1], 0)
+    np.testing.assert_allclose(QuantumKernel(path)(X[:, :2]), QuantumKernel(same)(X[:, :2]))
+
+
+def test_angles_that_print_alike_are_told_apart():
+    a, b = Parameter("a"), Parameter("b")
+    angles = [2 / (-a * b), (2 / -a) * b, 2 / (-(a * b)), 2 / -(a / b)]
+    for chosen in [angles, *([angle] for angle in angles)]:
+        circuit = QuantumCircuit(len(chosen))
+        for qubit, angle in enumerate(chosen):
+            circuit.ry(angle, qubit)
+        assert_matches_qiskit(CircuitEmbedding(circuit), X[:, :2])
+
+
+def test_an_evolution_is_exact_or_refused():
+    def evolved(gate):
+        return CircuitEmbedding(rotations("ab").compose(gate, front=True))
+
+    assert_matches_qiskit(evolved(PauliEvolutionGate(SparsePauliOp(["XX", "ZZ"]), 0.7)), X[:, :2])
+    inexact = PauliEvolutionGate(SparsePauliOp(["XY", "ZI"]), 0.7)
+    assert_matches_qiskit(evolved(inexact.definition), X[:, :2])
+    with pytest.raises(InputError, match="do not commute"):
+        QuantumKernel(evolved(inexact))(X[:, :2])
+
+
 def test_features_are_in_numeric_order_unless_named():
     names = [f"x{i}" for i in range(12)]
     assert [p.name for p in CircuitEmbedding(rotations(names)).template(12).features] == names
@@ -121,6 +172,9 @@ def phase_on_zero():
         (with_step(lambda c: c.reset(0)), "unitary.*reset"),
         (with_step(lambda c: c.measure(0, 0)), "unitary.*measure"),
         (with_step(lambda c: c.append(Gate("opaque", 1, []), [0])), "standard gates"),
+        (with_step(lambda c: c.append(Gate("s", 1, []), [0])), "s has no definition"),
+        (with_step(lambda c: c.ry(np.nan, 0)), "NaN or infinite angle"),
+        (CircuitEmbedding(rotations("ab"), features="ab"), "must be a list"),
         (42, "not int"),
         ("missing.qasm", "cannot read the circuit file missing.qasm"),
     ],

@@ -1,4 +1,5 @@
 import operator
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -60,3 +61,13 @@ def test_derivatives_match_closed_forms():
 def test_a_complex_angle_is_refused():
     with pytest.raises(InputError, match="must be a real expression"):
         Expressions([PARAMETERS[0] * 2j], PARAMETERS)
+
+
+def test_memory_is_linear_in_the_number_of_parameters():
+    parameters, values = list(ParameterVector("w", 3000)), np.arange(3000.0)[None]
+    tracemalloc.start()
+    angles = Expressions(parameters * 2, parameters)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10e6
+    np.testing.assert_array_equal(angles.pull_back(values, angles(values)), 2 * values)
