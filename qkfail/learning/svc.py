@@ -17,7 +17,7 @@ from qkfail.learning.observable import weighted_projectors
 from qkfail.learning.solver import Machine, fit_path, require_psd
 from qkfail.learning.solver.definite import as_gram, clip_spectrum, find_fault
 from qkfail.learning.solver.machine import as_tolerance, solver_bytes
-from qkfail.learning.svc_input import new_points, training_set
+from qkfail.learning.svc_input import column_names, new_points, training_set
 from qkfail.memory import require_memory
 
 _ENTRIES_AT_ONCE = 2**23
@@ -72,6 +72,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
 
         self.kernel_, self.repaired_ = kernel, kept is not None
         self._points = np.empty((0, 0)) if _is_precomputed(kernel) else points.copy()
+        self._columns = column_names(X)
         self._publish(machine, labels)
         self._machine = machine if kept is None else _projected(machine, kept)
         return self
@@ -149,7 +150,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
 
     def _pair_values(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        points, machine, kernel = new_points(self, X), self._machine, self.kernel_
+        points, machine, kernel = new_points(self, X, self._columns), self._machine, self.kernel_
         if _is_precomputed(kernel):
             return machine.decision_values(points)
         # A repaired kernel relies on Y being the whole training set, and a plain callable may.

@@ -25,7 +25,8 @@ def training_set(
     """The points, their labels, their sample weights, and those times their class weights."""
     with _one_line_errors():
         if y is not None:
-            distinct_labels(np.asarray(y))  # scikit-learn trips over pandas' NA
+            # scikit-learn trips over pandas' NA, and NumPy makes text of a NaN among strings.
+            distinct_labels(np.asarray(y, dtype=object if isinstance(y, list | tuple) else None))
         points, labels = validate_data(model, X, y, ensure_all_finite=False)
     weights = as_weights(sample_weight, len(labels), "sample_weight")
     classes = weighted_classes(labels, weights)
@@ -38,10 +39,14 @@ def training_set(
     return points, labels, weights, costs
 
 
-def new_points(model: BaseEstimator, X: ArrayLike) -> np.ndarray:
+def column_names(X: ArrayLike) -> list[object]:
+    """A DataFrame's names. scikit-learn keeps them only if they are text."""
+    return list(getattr(X, "columns", []))
+
+
+def new_points(model: BaseEstimator, X: ArrayLike, expected: list[object]) -> np.ndarray:
     """`X` as finite floats, with the columns that `model` was trained on."""
-    names = list(getattr(X, "columns", []))
-    expected = list(getattr(model, "feature_names_in_", []))
+    names = column_names(X)
     if names and expected and names != expected:
         raise InputError(
             f"X has the columns {names}, but the feature names in training were {expected}: "

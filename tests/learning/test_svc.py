@@ -206,3 +206,16 @@ def test_too_many_points_are_refused_before_the_kernel_runs():
     model = KernelSVC(lambda A, B: pytest.fail("the kernel ran"))
     with pytest.raises(TooLargeError, match="1,000,000 points"):
         model.fit(np.zeros((10**6, 1)), np.arange(10**6) % 2)
+
+
+def test_columns_named_by_numbers_must_keep_their_order():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 3)))
+    model = KernelSVC().fit(table, table[0] > 0)
+    np.testing.assert_array_equal(model.predict(table), model.predict(table.to_numpy()))
+    with pytest.raises(InputError, match="same order"):
+        model.predict(table[[2, 1, 0]])
+
+
+def test_a_missing_label_in_a_list_of_strings_is_not_a_class():
+    with pytest.raises(InputError, match="missing labels"):
+        KernelSVC().fit(np.eye(6), ["a", "b", np.nan] * 2)
