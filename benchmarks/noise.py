@@ -84,7 +84,8 @@ def main():
         each = best / SAMPLE**2
         ours = ours or each
         print(
-            f"| {name} | {each * 1e3:.1f} | {each * pairs / 3600:.1f} | {each * pairs / whole:,.0f} | {each / ours:.1f} |"
+            f"| {name} | {each * 1e3:.1f} | {each * pairs / 3600:.1f} "
+            f"| {each * pairs / whole:,.0f} | {each / ours:.1f} |"
         )
 
 

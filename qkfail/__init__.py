@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from qkfail.circuits import HE2, IQP, ZZ, CircuitEmbedding, Product
-    from qkfail.errors import ConvergenceError, InputError, TooLargeError
+    from qkfail.errors import (
+        BudgetError,
+        ConvergenceError,
+        InputError,
+        PendingError,
+        ServiceError,
+        TooLargeError,
+    )
     from qkfail.kernels import RBF, Laplacian, Polynomial, QuantumKernel, Sigmoid
     from qkfail.learning import KernelSVC, align, alignment_gradient, target_alignment
 
@@ -14,14 +21,17 @@ __all__ = [
     "IQP",
     "RBF",
     "ZZ",
+    "BudgetError",
     "CircuitEmbedding",
     "ConvergenceError",
     "InputError",
     "KernelSVC",
     "Laplacian",
+    "PendingError",
     "Polynomial",
     "Product",
     "QuantumKernel",
+    "ServiceError",
     "Sigmoid",
     "TooLargeError",
     "align",

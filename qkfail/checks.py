@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from qkfail.errors import InputError
 
 _FLAT = 0.99
+_NEARLY_FLAT, _TINY_RANGE = 0.9, 0.1
 
 
 def whole_number(value: Any, name: str, minimum: int = 1) -> int:
@@ -65,10 +66,11 @@ def as_points(points: ArrayLike, name: str = "X") -> np.ndarray:
     return array
 
 
-def require_contrast(gram: np.ndarray) -> None:
+def require_contrast(gram: np.ndarray, points: np.ndarray | None = None) -> None:
     """Refuse a Gram matrix in which all points look alike, as unscaled strains do."""
     lowest, highest = gram.min(), gram.max()
-    if lowest > _FLAT * highest:
+    are_tiny = points is not None and np.ptp(points, axis=0).max() < _TINY_RANGE
+    if lowest > _FLAT * highest or (are_tiny and gram.mean() > _NEARLY_FLAT * highest):
         raise InputError(
             f"every kernel entry lies between {lowest:.6g} and {highest:.6g}, so the kernel cannot "
             "tell the points apart: the features look unscaled (raw strains are far too small). "

@@ -15,3 +15,19 @@ class TooLargeError(InputError, MemoryError):
 
 class ConvergenceError(QkfailError, RuntimeError):
     """A solver missed its tolerance, so there is no result."""
+
+
+class BudgetError(InputError):
+    """A run on a device has no budget, or would not fit in it or in the instance's time."""
+
+
+class ServiceError(QkfailError, RuntimeError):
+    """The service failed or refused. What was sent is in the ledger, so the run can resume."""
+
+
+class LedgerError(QkfailError, RuntimeError):
+    """The ledger cannot be read or written."""
+
+
+class PendingError(QkfailError):
+    """The jobs are sent but unfinished. The same call collects them later."""

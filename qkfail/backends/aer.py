@@ -43,36 +43,23 @@ class Aer(DeviceSimulator):
         readout_noise: bool = True,
     ) -> None:
         super().__init__(
-            device,
-            shots,
-            seed,
-            readout,
-            noise_scale=noise_scale,
-            gate_noise=gate_noise,
-            relaxation=relaxation,
-            readout_noise=readout_noise,
+            device, shots, seed, readout, noise_scale, gate_noise, relaxation, readout_noise
         )
-        self._answers: dict[str | None, dict[int, tuple[float, float]]] = {}
 
     def _measure(self, job: Job) -> tuple[np.ndarray, np.ndarray]:
         width = job.pairs.circuit.width
         if self._device is not None and width > self._device.width:
             self.compile(job.pairs.circuit)  # which says that the circuit is too wide
         require_memory(16 * 2**width, f"a state of {width} qubits", "use fewer qubits")
-        known, keys = self._answers.setdefault(self.readout, {}), job.keys.tolist()
-        if missing := [pair for pair, key in enumerate(keys) if key not in known]:
-            for pair, answer in zip(missing, self._run(job, np.array(missing)), strict=True):
-                known[keys[pair]] = answer
-        mean, variance = np.transpose([known[key] for key in keys])
-        return mean, variance
+        return self._remembered(job, self._run)
 
-    def _run(self, job: Job, wanted: np.ndarray) -> Iterator[tuple[float, float]]:
+    def _run(self, job: Job) -> Iterator[tuple[float, float]]:
         assert job.shots
         pairs, width = job.pairs, job.pairs.circuit.width
         compiled, noise = self.compile(pairs.circuit), self.noise(width)
         runner = _runner(compiled, noise)
         if noise.device.noise_model is None:
-            readout = self._calibrate(job, compiled.qubits)
+            readout = self._calibrate(job, compiled.qubits, calibration_shots(job.shots))
         elif noise != Noise(noise.device):
             raise InputError("a simulator's own noise model cannot be scaled or switched off")
         else:
@@ -80,8 +67,8 @@ class Aer(DeviceSimulator):
             readout = Readout(self.readout, runner.measure_rates(shots, job.key), shots)
 
         size = max(min(_PAIRS_AT_ONCE, _AMPLITUDES_AT_ONCE >> width), 1)
-        for start in range(0, len(wanted), size):
-            batch = wanted[start : start + size]
+        for start in range(0, len(pairs), size):
+            batch = slice(start, start + size)
             values = np.hstack([pairs.rows[pairs.first[batch]], pairs.rows[pairs.second[batch]]])
             keys = job.keys[batch].tolist()
             if runner.gives_distributions(job.shots):

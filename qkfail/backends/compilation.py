@@ -52,14 +52,32 @@ class Compiled:
 
 @lru_cache(maxsize=64)
 def compile_for(device: Device, template: Template) -> Compiled:
+    """On the qubits with the least expected error."""
+    routed, places, costs = candidate_places(device, template)
+    return compile_at(device, template, routed, places[costs.argmin()].tolist())
+
+
+def candidate_places(
+    device: Device, template: Template
+) -> tuple[QuantumCircuit, np.ndarray, np.ndarray]:
+    """The routed half, each row of the device's qubits that it fits on, and the cost there."""
     chip = chip_of(device)
     placements, shape = _fitting_shape(chip, template)
     routed = _route(template, shape)
-    qubits = chip.working[
-        placements[chip.costs(placements, listed_gates(routed)).argmin()]
-    ].tolist()
+    return routed, chip.working[placements], chip.costs(placements, listed_gates(routed))
+
+
+def compile_at(
+    device: Device, template: Template, routed: QuantumCircuit, qubits: list[int]
+) -> Compiled:
+    # The cached route may come from an equal template, with parameters of its own.
+    by_name = {parameter.name: parameter for parameter in routed.parameters}
+    features, weights = (
+        tuple(by_name.get(parameter.name, parameter) for parameter in parameters)
+        for parameters in (template.features, template.weights)
+    )
     compute, uncompute = (
-        Template(_translate(half, device, qubits), template.features, template.weights)
+        Template(_translate(half, device, qubits), features, weights)
         for half in (routed, routed.inverse())
     )
     return Compiled(tuple(qubits), compute, uncompute)

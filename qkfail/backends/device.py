@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from qkfail.backends.profiles import DeviceProfile
 
 DeviceSource: TypeAlias = "str | PathLike[str] | BackendV2 | Mapping[str, Any] | DeviceProfile"
+_REPETITION = 250e-6
 _ENTANGLERS = ("cz", "ecr", "cx")
 
 
@@ -39,6 +40,7 @@ class Device:
     t2: np.ndarray
     readout: np.ndarray  # (qubits, 2): reading 1 from a 0, and 0 from a 1
     noise_model: Any = None  # an Aer simulator's own, which replaces the numbers
+    repetition_seconds: float = _REPETITION  # readout, and the rest between two shots
 
     @property
     def width(self) -> int:
@@ -124,7 +126,11 @@ def _from_backend(backend: BackendV2) -> Device:
     qubits = target.qubit_properties or [None] * width
     t1, t2 = (np.array([getattr(q, time, None) or np.inf for q in qubits]) for time in ("t1", "t2"))
     name = backend.name.removeprefix("fake_")
-    return Device(name, tuple(basis), gates, t1, t2, _readout_rates(backend), noise_model)
+    configuration = backend.configuration() if hasattr(backend, "configuration") else None
+    rest = getattr(configuration, "default_rep_delay", None) or _REPETITION
+    readouts = [getattr(known, "duration", 0) or 0 for known in target.get("measure", {}).values()]
+    rates, repetition = _readout_rates(backend), rest + max(readouts, default=0)
+    return Device(name, tuple(basis), gates, t1, t2, rates, noise_model, repetition)
 
 
 @cache

@@ -13,12 +13,16 @@ from typing import Any
 import numpy as np
 
 from qkfail.backends.compilation import Compiled
+from qkfail.backends.device import DeviceSource
 from qkfail.backends.noise import Noise
-from qkfail.backends.noisy import DeviceSimulator
+from qkfail.backends.noisy import DeviceSimulator, calibration_shots
+from qkfail.backends.packing import pack
 from qkfail.backends.pairs import Pairs
 from qkfail.backends.randomness import binomial, normal
 from qkfail.backends.readout import Readout, confusion
+from qkfail.backends.rehearsal import rehearse
 from qkfail.backends.sampling import Job
+from qkfail.checks import one_of
 from qkfail.errors import InputError
 from qkfail.memory import require_memory
 from qkfail.simulation.channels import Channel, product_effects
@@ -35,19 +39,54 @@ class Emulator(DeviceSimulator):
 
     `device` is a name such as "fez", a Qiskit `BackendV2` or a profile. `shots=None` gives the
     noisy expectation itself. `readout` is "exact" (the tensored inverse), "m3" or None.
+    `packed` rehearses `IBM`'s plan: many patches, each corrected by its own diagonal circuits.
     """
+
+    def __init__(
+        self,
+        device: DeviceSource,
+        shots: int | None = 1024,
+        seed: int | None = None,
+        readout: str | None = "exact",
+        *,
+        noise_scale: float = 1.0,
+        gate_noise: bool = True,
+        relaxation: bool = True,
+        readout_noise: bool = True,
+        packed: bool = False,
+    ) -> None:
+        super().__init__(
+            device, shots, seed, readout, noise_scale, gate_noise, relaxation, readout_noise
+        )
+        self.packed = packed
 
     def _shots(self) -> int | None:
         return None if self.shots is None else super()._shots()
 
+    def _conditions(self) -> tuple[Any, ...]:
+        return *super()._conditions(), one_of(self.packed, "packed", (True, False))
+
     def _measure(self, job: Job) -> tuple[np.ndarray, np.ndarray]:
-        pairs, width = job.pairs, job.pairs.circuit.width
-        by_outcome = self.readout == "m3" and job.shots is not None
-        self._require_factorisable(pairs, effects=2**width if by_outcome else 3)
-        compiled, noise = self.compile(pairs.circuit), self.noise(width)
-        calibrated = self._calibrate(job, compiled.qubits)
+        self._require_factorisable(
+            job.pairs, 2**job.pairs.circuit.width if self.readout == "m3" else 3
+        )
+        if self.packed:  # a pair's patch depends on its batch, so it is kept, as in a ledger
+            return self._remembered(job, self._rehearse)
+        return self._on_patch(
+            job, self.compile(job.pairs.circuit), calibration_shots(job.shots or 0)
+        )
+
+    def _rehearse(self, job: Job) -> Iterator[tuple[float, float]]:
+        patches = pack(self._device_for(job.pairs.circuit.width), job.pairs.circuit)
+        return zip(*(part.tolist() for part in rehearse(job, patches, self._on_patch)), strict=True)
+
+    def _on_patch(
+        self, job: Job, compiled: Compiled, calibration: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        pairs, noise = job.pairs, self.noise(len(compiled.qubits))
+        calibrated = self._calibrate(job, compiled.qubits, calibration)
         rates = noise.readout_rates(compiled.qubits)
-        if by_outcome:
+        if self.readout == "m3" and job.shots:
             return _sample_outcomes(job, compiled, noise, calibrated)
 
         weights = Readout(self.readout, rates).weights

@@ -7,6 +7,7 @@ from typing import Any
 
 from qkfail.backends.aer import Aer
 from qkfail.backends.emulator import Emulator
+from qkfail.backends.ibm import IBM
 from qkfail.backends.protocol import Backend
 from qkfail.backends.shots import Shots
 from qkfail.backends.statevector import Statevector
@@ -17,11 +18,12 @@ _KINDS: dict[str, Any] = {
     "shots": Shots,
     "aer": Aer,
     "emulator": Emulator,
+    "ibm": IBM,
 }
 
 
 def parse_backend(name: str, seed: int | None = None, **options: Any) -> Backend:
-    """`statevector`, `shots:1024`, `aer:1024`, `aer:fez:1024`, `emulator:fez:1024` or a TOML file.
+    """`statevector`, `shots:1024`, `aer:fez:1024`, `emulator:fez:1024`, `ibm:fez:1024`, a profile.
 
     The shots may be left out. `seed`, where given, and `options` override a profile's.
     """
@@ -41,12 +43,12 @@ def parse_backend(name: str, seed: int | None = None, **options: Any) -> Backend
     else:
         raise InputError(
             f"unknown backend {name!r}: use statevector, shots:SHOTS, aer:DEVICE:SHOTS, "
-            "emulator:DEVICE:SHOTS or a .toml profile"
+            "emulator:DEVICE:SHOTS, ibm:DEVICE:SHOTS or a .toml profile"
         )
     accepted = signature(_KINDS[kind]).parameters
     arguments |= options | ({"seed": seed} if seed is not None and "seed" in accepted else {})
     if extra := sorted(arguments.keys() - accepted.keys()):
         raise InputError(f"the {kind} backend takes no {extra[0]}, but {name!r} is given one")
-    if kind == "emulator" and "device" not in arguments:
-        raise InputError(f"{name!r} names no device to emulate: try emulator:fez")
+    if kind in ("emulator", "ibm") and "device" not in arguments:
+        raise InputError(f"{name!r} names no device: try {kind}:fez")
     return _KINDS[kind](**arguments)

@@ -19,14 +19,13 @@ class DeviceSimulator(Sampler):
     def __init__(
         self,
         device: "DeviceSource | None",
-        shots: int | None = 1024,
-        seed: int | None = None,
-        readout: str | None = "exact",
-        *,
-        noise_scale: float = 1.0,
-        gate_noise: bool = True,
-        relaxation: bool = True,
-        readout_noise: bool = True,
+        shots: int | None,
+        seed: int | None,
+        readout: str | None,
+        noise_scale: float,
+        gate_noise: bool,
+        relaxation: bool,
+        readout_noise: bool,
     ) -> None:
         super().__init__(shots, seed)
         self.device = device
@@ -70,12 +69,11 @@ class DeviceSimulator(Sampler):
         device = self._device and self._device.fingerprint
         return *super()._conditions(), device, self._noise_options()
 
-    def _calibrate(self, job: Job, qubits: tuple[int, ...]) -> Readout:
+    def _calibrate(self, job: Job, qubits: tuple[int, ...], shots: int) -> Readout:
         """The correction from one calibration, whose error all circuits of the draw share."""
         rates = self.noise(len(qubits)).readout_rates(qubits)
         if job.shots is None:
             return Readout(self.readout, rates)
-        shots = calibration_shots(job.shots)
         misread = np.random.default_rng(key_of(job.key, qubits)).binomial(shots, rates)
         return Readout(self.readout, misread / shots, shots)
 

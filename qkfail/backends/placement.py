@@ -25,12 +25,14 @@ class Chip:
     def __init__(self, device: Device) -> None:
         self.name = device.name
         pulse, link = np.zeros(device.width), np.full((device.width,) * 2, np.inf)
+        self.touching = np.eye(device.width, dtype=np.float32)  # through dead couplers too
         for (_, qubits), (error, _) in device.gates.items():
             cost = -np.log1p(-error) if error < DEAD else np.inf
             if len(qubits) == 1:
                 pulse[qubits] = max(pulse[qubits], cost)
             elif len(qubits) == 2:
                 link[qubits] = link[qubits[::-1]] = min(link[qubits], cost)
+                self.touching[qubits] = self.touching[qubits[::-1]] = 1
         contrast = 1 - device.readout.sum(axis=1)
         self.working = np.flatnonzero(np.isfinite(pulse) & (contrast >= MIN_CONTRAST))
         self.pulse, self.link = pulse[self.working], link[np.ix_(self.working, self.working)]

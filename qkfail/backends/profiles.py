@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from qkfail.settings import Section
+from qkfail.settings import RelativePath, Section
 
 _Rate = Annotated[float, Field(ge=0, le=1)]
 _Positive = Annotated[float, Field(gt=0)]
@@ -56,7 +56,7 @@ class DeviceProfile(Section):
 
 
 class BackendProfile(Section):
-    backend: Literal["statevector", "shots", "aer", "emulator"] = "emulator"
+    backend: Literal["statevector", "shots", "aer", "emulator", "ibm"] = "emulator"
     device: DeviceProfile | str | None = None
     shots: int = Field(default=1024, ge=1)
     seed: int | None = Field(default=None, ge=0)
@@ -65,6 +65,14 @@ class BackendProfile(Section):
     gate_noise: bool = True
     relaxation: bool = True
     readout_noise: bool = True
+    packed: bool = False
+    max_seconds: float | None = Field(default=None, ge=0)
+    ledger: RelativePath | None = None
+    instance: str | None = None
+    equalize: bool = True
+    copies: int | None = Field(default=None, ge=1)
+    twirling: bool = False
+    dynamical_decoupling: bool | str = False
 
     def arguments(self) -> dict[str, Any]:
         """The backend's arguments that the file sets."""

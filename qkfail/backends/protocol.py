@@ -1,7 +1,8 @@
 """What a backend is asked, and what it answers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from operator import add
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -62,6 +63,10 @@ class Result:
     def __getitem__(self, index: Any) -> "Result":
         return Result(self.mean[index], self.variance[index], self.shots[index])
 
+    def __setitem__(self, index: Any, other: "Result") -> None:
+        self.mean[index], self.variance[index] = other.mean, other.variance
+        self.shots[index] = other.shots
+
     def __add__(self, other: "Result") -> "Result":
         """Pool two independent draws of one request."""
         shots = self.shots + other.shots
@@ -71,6 +76,24 @@ class Result:
             (1 - share) ** 2 * self.variance + share**2 * other.variance,
             shots,
         )
+
+
+@dataclass(frozen=True)
+class Price:
+    """What is still to pay. A simulator counts circuits and shots, but no jobs or seconds."""
+
+    circuits: int = 0  # one for each pair
+    shots: int = 0  # of those circuits
+    jobs: int = 0
+    executions: int = 0  # runs of the whole chip, calibration included
+    seconds: float = 0.0  # of QPU time, expected
+    pessimistic_seconds: float = 0.0
+
+    def __add__(self, other: "Price") -> "Price":
+        return Price(*map(add, astuple(self), astuple(other)))
+
+    def __mul__(self, times: int) -> "Price":
+        return Price(*(times * amount for amount in astuple(self)))
 
 
 @runtime_checkable
@@ -83,8 +106,19 @@ class Backend(Protocol):
     def identity(self) -> str:
         """Equal for two backends only if they give the same answers."""
 
+    def price(self, requests: Sequence[Request]) -> Price:
+        """Runs nothing."""
+
     def run(self, requests: Sequence[Request]) -> list[Result]:
         """Answer a batch of requests, in order."""
+
+
+@runtime_checkable
+class Paid(Protocol):
+    """A backend with a budget."""
+
+    def require_affordable(self, price: Price) -> None:
+        """Raise `BudgetError` now, if a run of several batches would not fit."""
 
 
 @runtime_checkable

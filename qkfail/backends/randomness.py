@@ -26,6 +26,10 @@ def pair_keys(pairs: Pairs, *context: object) -> np.ndarray:
     return _mix(_mix(~row_keys)[pairs.first] + row_keys[pairs.second])
 
 
+def spawned(key: int, count: int) -> np.ndarray:
+    return _mix(np.arange(count, dtype=np.uint64) + key)
+
+
 def normal(keys: np.ndarray) -> np.ndarray:
     """A standard normal for each key, independent of its binomial."""
     return ndtri(_uniform(keys, 0))

@@ -4,7 +4,7 @@ Rates are (qubits, 2): the chance of reading 1 from a 0, and of reading 0 from a
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,19 @@ class Readout:
             seen = dict(zip(strings, counts.tolist(), strict=True))
             mean = self._m3.apply_correction(seen, qubits.tolist()).get("0" * len(qubits), 0.0)
         return float(mean), float(variance)
+
+    def from_bytes(self, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`bits` is (circuits, shots, bytes), with qubit 0 as the lowest bit of the last byte."""
+        if self.method == "m3":
+            outcomes = bits @ 256 ** np.arange(bits.shape[-1])[::-1]
+            answers = [self.from_counts(*np.unique(row, return_counts=True)) for row in outcomes]
+            mean, variance = np.transpose(answers)
+            return mean, variance
+        weights = np.ones(bits.shape[:2])
+        for byte in range(bits.shape[-1]):
+            table = reduce(np.kron, self.weights[8 * byte : 8 * byte + 8][::-1])
+            weights *= table[bits[..., -1 - byte]]
+        return self.from_sums(weights.sum(axis=1), np.vecdot(weights, weights), bits.shape[1])
 
     def from_distribution(self, read: np.ndarray, shots: int, key: int) -> tuple[float, float]:
         """Draw the shots of one circuit, given the probability of reading each outcome."""

@@ -4,17 +4,18 @@ import copy
 import secrets
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from qkfail.backends.pairs import Pairs, distinct_pairs
-from qkfail.backends.protocol import Request, Result
+from qkfail.backends.protocol import Price, Request, Result
 from qkfail.backends.randomness import key_of, pair_keys
 from qkfail.checks import whole_number
+from qkfail.circuits import Template
 from qkfail.errors import InputError
 
 _MAX_SHOTS = 10**12
@@ -28,6 +29,10 @@ class Job:
     keys: np.ndarray
     shots: int | None
     key: int  # for what all circuits of this draw share
+
+    def part(self, which: np.ndarray) -> "Job":
+        pairs = replace(self.pairs, first=self.pairs.first[which], second=self.pairs.second[which])
+        return replace(self, pairs=pairs, keys=self.keys[which])
 
 
 class Sampler(BaseEstimator, ABC):
@@ -43,6 +48,7 @@ class Sampler(BaseEstimator, ABC):
         self.shots = shots
         self.seed = seed
         self._entropy = secrets.randbits(128)
+        self._answers: dict[str, dict[int, tuple[float, float]]] = {}
 
     def __sklearn_clone__(self) -> Self:
         return copy.copy(self)
@@ -51,12 +57,16 @@ class Sampler(BaseEstimator, ABC):
     def identity(self) -> str:
         return repr((self._conditions(), self._shots(), getattr(self, "readout", None)))
 
+    def price(self, requests: Sequence[Request]) -> Price:
+        price = Price()
+        for (_, _, repeats), group in _grouped(requests).items():
+            circuits = len(distinct_pairs(group)[0])
+            price += Price(circuits, circuits * repeats * (self._shots() or 0))
+        return price
+
     def run(self, requests: Sequence[Request]) -> list[Result]:
-        together = defaultdict(list)
-        for request in requests:
-            together[request.left.circuit, request.draw, request.repeats].append(request)
         results = {}
-        for (_, draw, repeats), group in together.items():
+        for (_, draw, repeats), group in _grouped(requests).items():
             shots = (each := self._shots()) and each * repeats
             context = (*self._conditions(), draw, shots)
             pairs, indices = distinct_pairs(group)
@@ -73,6 +83,17 @@ class Sampler(BaseEstimator, ABC):
     def _measure(self, job: Job) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance for each pair."""
 
+    def _remembered(
+        self, job: Job, measure: Callable[[Job], Iterable[tuple[float, float]]]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Measure only the pairs that neither this object nor a clone has."""
+        known, keys = self._answers.setdefault(self.identity, {}), job.keys.tolist()
+        if missing := [pair for pair, key in enumerate(keys) if key not in known]:
+            answers = measure(job.part(np.array(missing)))
+            known.update(zip((keys[pair] for pair in missing), answers, strict=True))
+        mean, variance = np.transpose([known[key] for key in keys])
+        return mean, variance
+
     def _conditions(self) -> tuple[Any, ...]:
         """Everything but the shots that the raw outcomes depend on."""
         seed = self._entropy if self.seed is None else whole_number(self.seed, "seed", minimum=0)
@@ -82,3 +103,10 @@ class Sampler(BaseEstimator, ABC):
         if whole_number(self.shots, "shots") > _MAX_SHOTS:
             raise InputError(f"shots must be at most {_MAX_SHOTS:.0e}, not {self.shots}")
         return whole_number(self.shots, "shots")
+
+
+def _grouped(requests: Sequence[Request]) -> dict[tuple[Template, int, int], list[Request]]:
+    groups = defaultdict(list)
+    for request in requests:
+        groups[request.left.circuit, request.draw, request.repeats].append(request)
+    return groups

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from qkfail.backends.protocol import Request, Result, Side
+from qkfail.backends.protocol import Price, Request, Result, Side
 from qkfail.simulation.overlaps import fidelities, fidelity_costates
 from qkfail.simulation.states import Simulation, require_room_for_states, simulate
 
@@ -17,6 +17,9 @@ class Statevector(BaseEstimator):
 
     is_exact = True
     identity = "exact"
+
+    def price(self, requests: Sequence[Request]) -> Price:
+        return Price()
 
     def run(self, requests: Sequence[Request]) -> list[Result]:
         if requests:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from qkfail.backends import Request, Result, Side
+from qkfail.backends import Request, Result, Side, depolarizing
+from qkfail.backends.depolarizing import corrected, require_distinguishable, signal_of
 from qkfail.backends.pairs import distinct_rows
 from qkfail.checks import one_of
-from qkfail.kernels import depolarizing, repair
-from qkfail.kernels.depolarizing import corrected, require_distinguishable, signal_of
+from qkfail.kernels import repair
 from qkfail.kernels.schemes import Entries
 
 
@@ -32,6 +32,10 @@ class AllPairs(BaseEstimator):
 
     def plan(self, training: Side) -> list[Request]:
         return [Request(training, training)]
+
+    def plan_rows(self, training: Side, new: Side) -> list[Request]:
+        own_diagonal = [Request(new, new, paired=True)] if self.depolarizing == "split" else []
+        return [Request(new, training), *own_diagonal]
 
     def fit(self, training: Side, results: Sequence[Result]) -> "_FittedPairs":
         return _FittedPairs(training, results[0], self.repair, self.depolarizing)
@@ -59,10 +63,6 @@ class _FittedPairs:
             values = self._repaired.gram[np.ix_(self._ranks, self._ranks)]
         self.repair = self._repaired and self._repaired.report
         self.entries = Entries(values, measured)
-
-    def plan(self, new: Side) -> list[Request]:
-        own_diagonal = [Request(new, new, paired=True)] if self._correction == "split" else []
-        return [Request(new, self._training), *own_diagonal]
 
     def transform(self, new: Side, results: Sequence[Result]) -> Entries:
         measured, width = results[0], new.circuit.width

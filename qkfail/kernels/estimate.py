@@ -36,6 +36,20 @@ class Setup:
     def side(self, X: np.ndarray) -> Side:
         return side_of(self.template, X, self.values)
 
+    def plan(self, X: np.ndarray, training: np.ndarray | None) -> list[Request]:
+        """For the Gram matrix of `X`, or for its rows against `training`."""
+        side = self.side(X)
+        if self.scheme is None:
+            return [Request(side, side if training is None else self.side(training))]
+        if training is None:
+            return self.scheme.plan(side)
+        return self.scheme.plan_rows(self.side(training), side)
+
+    def whole_plan(self, X: np.ndarray, training: np.ndarray | None) -> list[Request]:
+        """With the training matrix that the rows rest on."""
+        fitted = [] if self.scheme is None or training is None else self.plan(training, None)
+        return fitted + self.plan(X, training)
+
 
 class Estimate:
     """What `QuantumKernel.estimate` returns.
@@ -57,20 +71,18 @@ class Estimate:
         """`training` is None for a Gram matrix, and only points where nothing is fitted to them."""
         self._setup, self._points, self._training = setup, points.copy(), training
         self._draws = draws  # the repeats of each
-        answer, side = answer or setup.backend.run, setup.side(points)
+        self._requests = setup.plan(
+            points, training._points if isinstance(training, Estimate) else training
+        )
+        self._results = (answer or setup.backend.run)(self._requests)
         self.repair: RepairReport | None = None
         if isinstance(training, Estimate):
-            self._requests = training._fitted.plan(side)
-            self._results = answer(self._requests)
-            entries, self.repair = training._fitted.transform(side, self._results), training.repair
+            entries = training._fitted.transform(setup.side(points), self._results)
+            self.repair = training.repair
         elif setup.scheme is None:
-            self._requests = [Request(side, side if training is None else setup.side(training))]
-            self._results = answer(self._requests)
             entries = Entries(self._results[0].mean, self._results[0])
         else:
-            self._requests = setup.scheme.plan(side)
-            self._results = answer(self._requests)
-            self._fitted = setup.scheme.fit(side, self._results)
+            self._fitted = setup.scheme.fit(setup.side(points), self._results)
             entries, self.repair = self._fitted.entries, self._fitted.repair
         self.values, self.measured = entries.values, entries.unrepaired.mean
         self.entry_shots, self._variance = entries.unrepaired.shots, entries.unrepaired.variance

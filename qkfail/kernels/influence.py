@@ -11,6 +11,7 @@ from qkfail.simulation.states import Simulation
 
 _MAX_PROBED_WIDTH = 10
 _PROBES = 4
+_FAR_VALUES = (-2.9, -0.3, 1.7, 5.3)
 _ROUND_OFF = 1e-12
 
 
@@ -37,6 +38,11 @@ def _responds(template: Template) -> np.ndarray:
     try:
         run = Simulation(template, values)
         gradient = run.pull_back(fidelity_costates(run.states, mix + mix.T))
+        for feature in np.flatnonzero(np.abs(gradient[:, :n_features]).max(axis=0) <= _ROUND_OFF):
+            far = values.copy()  # a step or a kink has no slope, but shows over a distance
+            far[:, feature] = _FAR_VALUES
+            overlaps = np.vecdot(run.states, Simulation(template, far).states)
+            gradient[:, feature] = 1 - np.abs(overlaps)
     except InputError:  # an angle is undefined at the probes, which proves nothing
         return np.ones(len(template.parameters), dtype=bool)
     gradient[:, n_features:] = gradient[:, n_features:].sum(axis=0)  # all points share a weight

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from qkfail.backends import Backend, Side, Statevector
-from qkfail.backends.protocol import Differentiable
+from qkfail.backends import Backend, Price, Request, Side, Statevector
+from qkfail.backends.protocol import Differentiable, Paid
+from qkfail.backends.recorder import Recorder
 from qkfail.checks import as_points, one_of, positive_number, require_contrast
 from qkfail.circuits import Embedding, Template, as_embedding
 from qkfail.circuits.custom import CircuitSource
@@ -69,11 +70,16 @@ class QuantumKernel(Kernel):
 
     @property
     def is_exact(self) -> bool:
-        return self._backend().is_exact
+        return self.active_backend.is_exact
 
     @property
     def is_pointwise(self) -> bool:
         return self._scheme().is_pointwise or self.is_exact
+
+    @property
+    def is_paid(self) -> bool:
+        """Whether entries cost QPU time."""
+        return isinstance(self.active_backend, Paid)
 
     def estimate(self, X: ArrayLike, Y: ArrayLike | None = None) -> Estimate:
         """`kernel(X, Y)` with its error bars, its shots and what repair changed."""
@@ -86,16 +92,44 @@ class QuantumKernel(Kernel):
         estimate = self._estimate(X, Y)
         return estimate.values.copy() if estimate is self._fitted else estimate.values
 
-    def _estimate(self, X: np.ndarray, Y: np.ndarray | None) -> Estimate:
-        backend = copy.copy(self._backend())
+    def requests(self, X: ArrayLike, Y: ArrayLike | None = None) -> list[Request]:
+        """What `kernel(X, Y)` asks of its backend. Several lists can be priced or run as one."""
+        points, training = checked_points(X, Y)
+        return self._setup(points.shape[1]).whole_plan(points, training)
+
+    def price(self, X: ArrayLike, Y: ArrayLike | None = None) -> Price:
+        """What `kernel(X, Y)` still has to pay. Runs nothing."""
+        return self.active_backend.price(self.requests(X, Y))
+
+    def step_requests(
+        self, X: np.ndarray, names: list[str], method: str | None, rng: np.random.Generator
+    ) -> list[Request]:
+        """What one gradient by `names` on the points `X` would ask of a backend without states."""
+        recorder = Recorder()
+        recording = clone(self).set_params(backend=recorder)
+        recording.linearizer(X.shape[1], names, method, rng)(X, self._values())
+        return recorder.requests
+
+    def _setup(self, n_features: int) -> Setup:
         scheme = None if self.is_pointwise else copy.copy(self._scheme())
-        setup = Setup(backend, scheme, self._template(X.shape[1]), self._values())
+        return Setup(
+            copy.copy(self.active_backend), scheme, self._template(n_features), self._values()
+        )
+
+    def _estimate(self, X: np.ndarray, Y: np.ndarray | None) -> Estimate:
+        setup = self._setup(X.shape[1])
+        backend, scheme = setup.backend, setup.scheme
+        if isinstance(backend, Paid) and Y is None and len(X) > 2:
+            self.check_before_measuring(X)
         if scheme is None:
             return Estimate(setup, X, None if Y is None else Y.copy())
         training = X if Y is None else Y
         rows = hashlib.sha256(setup.side(training).values.data).digest()
         key = setup.template.fingerprint, rows, backend.identity, repr(scheme)
         if self._fitted is None or key != self._fitted_key:
+            if isinstance(backend, Paid) and Y is not None:  # one budget check, and one queue
+                self.check_before_measuring(Y)
+                backend.run(setup.whole_plan(X, Y))
             self._fitted, self._fitted_key = Estimate(setup, training, None), key
         return self._fitted if Y is None else Estimate(setup, X, self._fitted)
 
@@ -103,7 +137,7 @@ class QuantumKernel(Kernel):
         # Noise would pass for contrast, so the most distant points are compared exactly.
         if not self.is_exact and self._template(X.shape[1]).width <= _MAX_REHEARSED_WIDTH:
             extremes = np.unique([*X.argmin(axis=0), *X.argmax(axis=0), *range(min(len(X), 16))])
-            require_contrast(fidelities(self.states(X[extremes])))
+            require_contrast(fidelities(self.states(X[extremes])), X)
 
     def trainable(self, n_features: int) -> dict[str, Trainable]:
         effective = influential(self._template(n_features))[n_features:]
@@ -124,7 +158,7 @@ class QuantumKernel(Kernel):
     def linearizer(
         self, n_features: int, names: list[str], method: str | None, rng: np.random.Generator
     ) -> Linearizer:
-        template, backend = self._template(n_features), self._backend()
+        template, backend = self._template(n_features), self.active_backend
         wanted = influential(template).copy()
         wanted[:n_features] &= "bandwidth" in names
         wanted[n_features:] &= "theta" in names
@@ -158,7 +192,7 @@ class QuantumKernel(Kernel):
         if len(unused := np.flatnonzero(~influential(template)[:n_features])):
             raise InputError(
                 f"the feature {template.features[unused[0]]} (column {unused[0]}) is unused: "
-                "its gates change only a global phase, as RZ does on a qubit still in |0>"
+                "no gate reads it, or its gates change only a global phase, as RZ does on |0>"
             )
         return template
 
@@ -166,7 +200,9 @@ class QuantumKernel(Kernel):
         bandwidth = positive_number(self.bandwidth, "bandwidth")
         return {"theta": self.embedding.theta.copy(), "bandwidth": np.array(bandwidth)}
 
-    def _backend(self) -> Backend:
+    @property
+    def active_backend(self) -> Backend:
+        """`backend`, or the default."""
         backend = Statevector() if self.backend is None else self.backend
         if not isinstance(backend, Backend) or isinstance(backend, type):
             raise InputError(f"backend must come from qkfail.backends, not be {backend!r}")

@@ -2,6 +2,13 @@
 
 from qkfail.learning.alignment import alignment_and_gradient, alignment_gradient, target_alignment
 from qkfail.learning.svc import KernelSVC
-from qkfail.learning.training import align
+from qkfail.learning.training import align, alignment_price
 
-__all__ = ["KernelSVC", "align", "alignment_and_gradient", "alignment_gradient", "target_alignment"]
+__all__ = [
+    "KernelSVC",
+    "align",
+    "alignment_and_gradient",
+    "alignment_gradient",
+    "alignment_price",
+    "target_alignment",
+]

@@ -84,6 +84,8 @@ def class_codes(y: ArrayLike, count: int) -> np.ndarray:
     Products of codes are 1 within a class and -1 / (classes - 1) across, however y names them.
     """
     labels = np.asarray(y)
+    if labels.dtype.kind == "U":  # NumPy would turn a NaN among strings into the class "nan"
+        labels = np.asarray(y, dtype=object)
     if labels.shape not in ((count,), (count, 1)):
         raise InputError(
             f"y must hold one label for each of {count} rows, not shape {labels.shape}"

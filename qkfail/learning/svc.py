@@ -64,7 +64,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         if isinstance(kernel, Kernel):
             kernel.check_before_measuring(points)
         gram = as_gram(points if _is_precomputed(kernel) else _evaluate(kernel, points))
-        require_contrast(gram)
+        require_contrast(gram, None if _is_precomputed(kernel) else points)
         kept = None
         if self._needs_repair(kernel, gram, whole_numbers):
             gram, kept = clip_spectrum(gram)

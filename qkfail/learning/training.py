@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 
+from qkfail.backends import Price
 from qkfail.checks import as_points, positive_number, require_contrast, whole_number
-from qkfail.kernels import Kernel
+from qkfail.kernels import Kernel, QuantumKernel
 from qkfail.kernels.base import Linearizer
-from qkfail.learning.alignment import class_codes, require_kernel, score
-from qkfail.learning.batches import BatchAscent, sample_score
+from qkfail.learning.alignment import require_kernel, score
+from qkfail.learning.alignment_job import AlignmentJob
+from qkfail.learning.batches import BatchAscent
 from qkfail.learning.space import Space
-
-_CHECKPOINTS = 10
-_SCANNED_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ def align(
     parameters: Sequence[str] | None = None,
     method: str | None = None,
     monitor_size: int = 256,
+    on_device: bool = False,
 ) -> Aligned:
     """A copy of `kernel` with a target alignment on (X, y) at least as high.
 
@@ -50,69 +51,68 @@ def align(
     Entries that cannot affect the kernel keep their values. The first run starts from the kernel's
     own values and each of `restarts` more from random ones; the best on all rows wins.
     A measured kernel is judged on the monitored rows instead, at the start and the end only.
+    One that costs QPU time is trained on the exact simulator, unless `on_device` is set.
     """
-    points = as_points(X)
-    codes = class_codes(y, len(points))
-    whole_number(steps, "steps", minimum=0)
-    whole_number(restarts, "restarts", minimum=0)
+    if isinstance(kernel, QuantumKernel) and kernel.is_paid and not on_device:
+        trainee: Kernel = clone(kernel).set_params(backend=None)
+    else:
+        trainee = require_kernel(kernel)
+    job = AlignmentJob(
+        trainee, X, y, steps, batch_size, restarts, parameters, monitor_size, centered
+    )
     positive_number(learning_rate, "learning_rate")
-    batch_size = min(whole_number(batch_size, "batch_size", minimum=2), len(points))
     rng = np.random.default_rng(seed if seed is None else whole_number(seed, "seed", minimum=0))
-    space = Space(require_kernel(kernel).trainable(points.shape[1]), parameters)
-    linearize = kernel.linearizer(points.shape[1], list(space.trained), method, rng)
-    monitor_size, intervals = whole_number(monitor_size, "monitor_size", minimum=2), _CHECKPOINTS
-    if not kernel.is_exact:  # watching must not cost more circuits than training does
-        monitor_size, intervals = min(monitor_size, round(batch_size * max(steps, 1) ** 0.5)), 1
-    monitored = _monitored_rows(codes, monitor_size)
-    judged = np.arange(len(points)) if kernel.is_exact else monitored
-    checkpoints = sorted({steps * i // intervals for i in range(intervals + 1)})
+    space, points = job.space, job.points
+    linearize = trainee.linearizer(points.shape[1], list(space.trained), method, rng)
+    trainee.check_before_measuring(points)
+    job.require_affordable(method, rng)
 
-    def gram_at(position: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return kernel.with_values(space.changes(position))(points[rows])
-
-    def alignment_at(position: np.ndarray, rows: np.ndarray) -> float:
-        return score(gram_at(position, rows), codes[rows], centered)
-
-    kernel.check_before_measuring(points)
-    gram = kernel.with_values({})(points[judged])
-    require_contrast(gram)
-    initial = score(gram, codes[judged], centered)
+    gram = job.gram_at(None, job.judged)
+    require_contrast(gram, points)
+    initial = score(gram, job.codes[job.judged], centered)
     del gram
 
-    # Far from the best scale, a small batch sees no slope, so a lone scale is scanned first.
-    first = space.start
-    if kernel.is_exact and steps and space.is_scale.tolist() == [True]:
-        rows = _monitored_rows(codes, _SCANNED_ROWS)
-        first = max(
-            space.rescaled_starts(),
-            key=lambda start: sample_score(gram_at(start, rows), codes, rows, centered),
-        )
-    runs = []
-    for run in range(1 + restarts if len(space.start) and steps else 0):
-        ascent = BatchAscent(codes, batch_size, centered)
+    first, runs = job.first_start(), []
+    for run in range(job.runs):
+        ascent = BatchAscent(job.codes, job.batch_size, centered)
         start = space.random_start(first, rng) if run else first
-        batches = (rng.choice(len(points), batch_size, replace=False) for _ in range(steps))
+        batches = (job.draw_batch(rng) for _ in range(steps))
         path = _adam(linearize, ascent, space, start, points, batches, _rates(learning_rate, steps))
-        visited = [position for step, position in enumerate(path) if step in checkpoints]
-        runs.append(
-            (
-                alignment_at(visited[-1], judged),
-                [space.start, *visited[1:]] if run == 0 else visited,
-            )
-        )
+        visited = [position for step, position in enumerate(path) if step in job.checkpoints]
+        visited[0] = start if run else space.start
+        runs.append((job.alignment_at(visited[-1], job.judged), visited))
 
     reached, visited = max(runs, key=lambda run: run[0], default=(initial, [space.start]))
-    history = (
-        [alignment_at(p, monitored) for p in visited] if kernel.is_exact else [initial, reached]
-    )
+    history = [initial, reached][: len(visited)]
+    if trainee.is_exact:
+        history = [job.alignment_at(position, job.monitored) for position in visited]
     return Aligned(
         kernel.with_values(space.changes(visited[-1]) if reached > initial else {}),
         initial,
         max(reached, initial),
-        np.array(checkpoints[: len(visited)]),
-        np.array(history[: len(visited)]),
+        np.array(job.checkpoints[: len(visited)]),
+        np.array(history),
         space.trained,
     )
+
+
+def alignment_price(
+    kernel: QuantumKernel,
+    X: ArrayLike,
+    steps: int = 500,
+    batch_size: int = 5,
+    *,
+    restarts: int = 0,
+    parameters: Sequence[str] | None = None,
+    method: str | None = None,
+    monitor_size: int = 256,
+) -> Price:
+    """What `align(..., on_device=True)` costs from its start, give or take repeated points."""
+    labels = np.arange(len(as_points(X))) % 2
+    job = AlignmentJob(
+        kernel, X, labels, steps, batch_size, restarts, parameters, monitor_size, False
+    )
+    return job.price(method)
 
 
 def _adam(
@@ -140,15 +140,3 @@ def _adam(
 def _rates(learning_rate: float, steps: int) -> np.ndarray:
     """Constant for half the run, then falling to zero, so that the batches' noise dies down."""
     return learning_rate * np.minimum(1, 2 * (1 - np.arange(steps) / steps))
-
-
-def _monitored_rows(codes: np.ndarray, size: int) -> np.ndarray:
-    """About `size` rows, spread evenly within each class, so that every class is among them."""
-    classes = codes.argmax(axis=1)
-    members = [np.flatnonzero(classes == label) for label in range(codes.shape[1])]
-    share = min(size / len(codes), 1)
-    picks = [
-        rows[np.linspace(0, len(rows) - 1, int(np.ceil(share * len(rows)))).round().astype(int)]
-        for rows in members
-    ]
-    return np.sort(np.concatenate(picks))

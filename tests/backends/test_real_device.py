@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from sklearn.base import BaseEstimator
 
 from qkfail import ZZ, QuantumKernel
-from qkfail.backends import Emulator, Result
+from qkfail.backends import Emulator, Result, Statevector
 from qkfail.backends.readout import pooled_shots
 from qkfail.kernels import AllPairs
 from qkfail.learning.alignment import alignment_of
@@ -13,7 +12,7 @@ from qkfail.learning.alignment import alignment_of
 EMBEDDING, SHOTS, OFF = ZZ(4, 2, "linear"), 1024, np.triu_indices(24, 1)
 
 
-class Recorded(BaseEstimator):
+class Recorded(Statevector):
     is_exact, identity = False, "recorded"
 
     def __init__(self, zeros):

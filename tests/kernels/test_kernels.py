@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from qiskit.circuit import Parameter, QuantumCircuit
 from sklearn.base import clone
 from sklearn.metrics import pairwise
 from sklearn.svm import SVC
@@ -125,3 +126,9 @@ def test_kernels_by_name(name, kernel):
 def test_an_unknown_name_lists_the_known_ones(name):
     with pytest.raises(InputError, match="he2:WIDTHxDEPTH"):
         parse_kernel(name)
+
+
+def test_a_feature_read_through_a_step_is_not_called_unused():
+    circuit = QuantumCircuit(1)
+    circuit.ry(Parameter("a").sign(), 0)
+    assert QuantumKernel(circuit)([[-1]], [[2]]) == pytest.approx(np.cos(1) ** 2)

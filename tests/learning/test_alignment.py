@@ -7,6 +7,7 @@ from qkfail import (
     HE2,
     IQP,
     RBF,
+    ZZ,
     InputError,
     Laplacian,
     Polynomial,
@@ -134,6 +135,7 @@ def test_angles_without_effect_are_found_in_a_users_circuit():
         ([0, 1], "one label for each of 3 rows"),
         ([0, 1, np.nan], "NaN"),
         (["a", "b", None], "missing"),
+        (["a", "b", np.nan], "missing"),
         ([0.1, 0.2, 0.3], "continuous"),
     ],
 )
@@ -159,7 +161,9 @@ def test_bad_options_are_refused(options):
         align(KERNEL, X, y, **options)
 
 
-@pytest.mark.parametrize("kernel", [QuantumKernel(HE2(6, 3)), RBF()], ids=repr)
+@pytest.mark.parametrize(
+    "kernel", [QuantumKernel(HE2(6, 3)), QuantumKernel(ZZ(3)), RBF(), Laplacian()], ids=repr
+)
 def test_unscaled_strains_are_named(kernel):
     with pytest.raises(InputError, match="unscaled"):
         align(kernel, (X - 1.5) / 150, y)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qkfail.backends import Result
+from qkfail.backends.protocol import Result
 from qkfail.errors import InputError
 
 METHODS = ("single", "average", "split", None)
@@ -35,13 +35,24 @@ def signal_of(diagonal: Result, width: int, method: str) -> Signal:
     elif method == "average":
         mean, variance, shots = mean.mean(), variance.mean() / len(mean), shots.sum()
     floor = 2.0**-width
-    chance_spread = np.sqrt(floor * (1 - floor) / np.where(shots > 0, shots, np.inf))
-    if np.any((mean - floor <= np.maximum(_SIGMAS * chance_spread, 1e-9)) & (mean < 1)):
+    if not np.all(has_signal(mean, shots, width)):
         raise InputError(
             f"no signal is left on the diagonal: it reads {np.min(mean):.3g}, and pure noise gives "
             f"{floor:.3g}. You could {_REMEDY}"
         )
     return Signal(np.asarray((mean - floor) / (1 - floor)), np.asarray(variance / (1 - floor) ** 2))
+
+
+def has_signal(diagonal: np.ndarray, shots: np.ndarray, width: int) -> np.ndarray:
+    floor = 2.0**-width
+    chance_spread = np.sqrt(floor * (1 - floor) / np.where(shots > 0, shots, np.inf))
+    return (diagonal - floor > np.maximum(_SIGMAS * chance_spread, 1e-9)) | (diagonal >= 1)
+
+
+def equalized(patch: Result, is_check: np.ndarray, width: int) -> Result:
+    """One patch's entries, corrected by the mean of its own diagonal circuits."""
+    signal = signal_of(patch[is_check], width, "average")
+    return corrected(patch, width, signal, signal)
 
 
 def require_distinguishable(gram: Result) -> None:

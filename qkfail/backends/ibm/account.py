@@ -1,0 +1,162 @@
+"""The only file that talks to qiskit-ibm-runtime. Its errors never carry the API key."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from qkfail.errors import InputError, ServiceError
+
+_SAVE = "QiskitRuntimeService.save_account(token=YOUR_API_KEY, instance=YOUR_INSTANCE_CRN)"
+_TIMEOUTS = (10.0, 300.0)  # to connect, and between bytes; the client's own wait is endless
+
+
+class RefusedError(ServiceError):
+    """The service answered a submission with a 4xx status, so there is no job."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Account:
+    """One instance, on a given service or on the saved account."""
+
+    def __init__(self, service: Any = None, instance: str | None = None) -> None:
+        self._service = _saved_service(instance) if service is None else service
+        if not hasattr(self._service, "active_instance"):
+            raise InputError(
+                f"service must be a QiskitRuntimeService, not {type(service).__name__}"
+            )
+        wanted = instance or self._service.active_account().get("instance")
+        with self.guarded("list your instances"):
+            instances = self._service.instances()
+        matches = [known["crn"] for known in instances if wanted in (known["crn"], known["name"])]
+        if len(matches) != 1:
+            problem = (
+                f"{wanted!r} is not one instance of this account"
+                if wanted
+                else ("no instance is chosen, and the client could pick a paid one")
+            )
+            names = ", ".join(repr(known["name"]) for known in instances)
+            raise InputError(self.scrub(f"{problem}: set instance to one of {names}, or its CRN"))
+        self.instance: str = matches[0]
+
+    def backend(self, name: str) -> Any:
+        """The device with its calibration as of now."""
+        with self.guarded(f"load {name}"):
+            if not (found := self._service.backends(name, instance=self.instance)):
+                names = [known.name for known in self._service.backends(instance=self.instance)]
+                raise InputError(
+                    f"this instance has no device {name}: choose one of {', '.join(names)}"
+                    if names
+                    else "this instance lists no devices: check its plan, or try again later"
+                )
+            found[0].target  # noqa: B018  (fetched here, where a failure is reported)
+            return found[0]
+
+    def seconds_left(self) -> float:
+        with self.guarded("read the instance's usage"):
+            usage = self._active().usage()
+        return 0 if usage.get("usage_limit_reached") else usage.get("usage_remaining_seconds", 1e99)
+
+    def open_batch(self, backend: Any) -> Any:
+        from qiskit_ibm_runtime import Batch
+
+        with self.guarded("open a batch"):
+            return Batch(backend)
+
+    def close_batch(self, batch: Any) -> None:
+        """Its queued jobs still run. One left open ends by itself, and costs nothing."""
+        with suppress(ServiceError), self.guarded("close a batch"):
+            batch.close()
+
+    def submit(self, mode: Any, pubs: Sequence[Any], shots: int, options: dict[str, Any]) -> str:
+        """Raises `RefusedError` if there is surely no job, and `ServiceError` if there may be."""
+        from qiskit_ibm_runtime.exceptions import IBMNotAuthorizedError
+        from qiskit_ibm_runtime.executor_sampler import Sampler
+
+        self._active()
+        with self.guarded("submit a job"):
+            try:
+                return Sampler(mode, options).run(pubs, shots=shots).job_id()
+            except Exception as error:
+                status = getattr(error.__context__, "status_code", -1)
+                status = 401 if isinstance(error, IBMNotAuthorizedError) else status
+                if not 400 <= status < 500 or status == 408:
+                    raise
+                refusal = RefusedError(self.scrub(f"IBM refused the job: {error}"), status)
+            raise refusal
+
+    def job(self, job_id: str) -> Any:
+        with self.guarded(f"read job {job_id}"):
+            return self._active().job(job_id)
+
+    def find(self, tag: str) -> list[Any]:
+        """The jobs with this tag, oldest first."""
+        with self.guarded("search for a job"):
+            return self._active().jobs(limit=None, job_tags=[tag], descending=False)
+
+    @contextmanager
+    def guarded(self, action: str) -> Iterator[None]:
+        """Turn whatever the client raises into one line, without the key."""
+        try:
+            yield
+        except (InputError, ServiceError):
+            raise
+        except Exception as error:  # the client lets requests' and its decoders' errors through
+            raise ServiceError(self.scrub(f"could not {action}: {error}")) from None
+
+    def scrub(self, text: str) -> str:
+        return _one_line(text, [self._service.active_account().get("token")])
+
+    def _active(self) -> Any:
+        """The service, on our instance, and unable to repeat a POST.
+
+        The client resends one on a 5xx. If the first had been accepted, that is a second paid job.
+        """
+        from urllib3.util import Retry
+
+        try:
+            self._service._get_or_create_cloud_client(self.instance)
+            for client in self._service._get_api_clients().values():
+                client._session._timeout = _TIMEOUTS
+                for adapter in client._session.adapters.values():
+                    adapter.max_retries = Retry(2, status_forcelist=(500, 502, 503, 504))
+        except AttributeError:
+            raise InputError(
+                "this version of qiskit-ibm-runtime may submit a job twice, and qkfail cannot stop "
+                "it: install the version that qkfail requires"
+            ) from None
+        return self._service
+
+
+def _saved_service(instance: str | None) -> Any:
+    from qiskit_ibm_runtime import QiskitRuntimeService
+    from qiskit_ibm_runtime.accounts import AccountManager, AccountNotFoundError
+    from qiskit_ibm_runtime.exceptions import IBMInputValueError
+
+    token = None
+    try:
+        token = AccountManager.get().token
+        return QiskitRuntimeService(instance=instance)
+    except AccountNotFoundError:
+        raise InputError(
+            f"no IBM account is saved: run {_SAVE} once. A service passed to IBM() does not reach "
+            "other processes or pickles, since it holds your key"
+        ) from None
+    except IBMInputValueError as error:
+        advice = "set instance to a name or CRN from your dashboard at quantum.cloud.ibm.com"
+        raise InputError(f"{_one_line(str(error), [token])}: {advice}") from None
+    except Exception as error:  # an outage and a bad key raise the same error
+        raise ServiceError(
+            "could not log in to IBM. Either the service is unreachable, or the saved key is wrong "
+            f"and needs {_SAVE} again with overwrite=True ({_one_line(str(error), [token])})"
+        ) from None
+
+
+def _one_line(text: str, secrets: Sequence[str | None]) -> str:
+    for secret in filter(None, secrets):
+        text = text.replace(secret, "[hidden]")
+    text = re.sub(r"eyJ[\w-]+\.[\w-]+\.[\w-]*", "[hidden]", text)  # the session's bearer token
+    return " ".join(text.split())[:400]

@@ -1,0 +1,107 @@
+"""The measurements that a batch of requests needs, and which of them the ledger already holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from qkfail.backends.ibm.ledger import Ledger, Record
+from qkfail.backends.ibm.outcomes import estimates
+from qkfail.backends.jobs import JobPlan
+from qkfail.backends.pairs import distinct_pairs
+from qkfail.backends.protocol import Request, Result
+from qkfail.errors import InputError
+from qkfail.memory import require_memory
+from qkfail.simulation.overlaps import renumbered
+
+_MAX_REPEATS = 2**20  # a measurement's number is draw * this + repeat
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A job, and the measurement that each of its slots supplies (-1 for none)."""
+
+    record: Record
+    supplies: np.ndarray
+
+
+class Demand:
+    """For one circuit. Measurement m is draw number `draws[m]` of the pair `wanted[m]`."""
+
+    def __init__(self, requests: Sequence[Request], setting: str) -> None:
+        self.setting, self._requests = setting, requests
+        self.pairs, self._indices = distinct_pairs(requests)
+        if max(request.repeats for request in requests) > _MAX_REPEATS:
+            raise InputError(f"a pair can be repeated at most {_MAX_REPEATS:,} times in one draw")
+        entries = sum(
+            index.size * r.repeats for r, index in zip(requests, self._indices, strict=True)
+        )
+        require_memory(60 * entries, f"planning {entries:,} measurements")
+        self._codes = renumbered(
+            np.concatenate(
+                [
+                    number * len(self.pairs) + index[index >= 0]
+                    for request, index in zip(requests, self._indices, strict=True)
+                    for number in _numbers(request)
+                ]
+            )
+        )[0]
+        self.draws, self.wanted = np.divmod(self._codes, len(self.pairs))
+        self._rank = {row.tobytes(): rank for rank, row in enumerate(self.pairs.rows)}
+        self._pair_codes = self.pairs.second * len(self.pairs.rows) + self.pairs.first
+
+    def sources(self, ledger: Ledger) -> tuple[list[Source], np.ndarray]:
+        """The jobs that supply something, and the measurements that no job does.
+
+        Where two jobs hold one measurement, the first to finish supplies it, so it never changes.
+        """
+        missing, sources = np.ones(len(self._codes) + 1, dtype=bool), []
+        records = [r for r in ledger.records(self.setting) if r.is_open or r.state == "done"]
+        for record in sorted(records, key=lambda record: record.finished_at or np.inf):
+            supplies = self._locate(JobPlan(**ledger.arrays(record.tag, "plan")))
+            supplies[~missing[supplies]] = -1
+            if record.state == "done" and supplies.max() >= 0:
+                supplies[:, ledger.arrays(record.tag, "verdict")["dead"]] = -1
+            if supplies.max() >= 0:
+                sources.append(Source(record, supplies))
+                missing[supplies[supplies >= 0]] = False
+        return sources, np.flatnonzero(missing[:-1])
+
+    def results(
+        self, ledger: Ledger, sources: Sequence[Source], readout: str | None, equalize: bool
+    ) -> list[Result]:
+        size = len(self._codes) + 1  # the last stays zero, for entries that are not needed
+        known = Result(np.zeros(size), np.zeros(size), np.zeros(size, dtype=int))
+        for source in sources:
+            plan = JobPlan(**ledger.arrays(source.record.tag, "plan"))
+            outcomes = ledger.arrays(source.record.tag, "outcomes")
+            for patch in np.flatnonzero(source.supplies.max(axis=0) >= 0).tolist():
+                slots = np.flatnonzero(source.supplies[:, patch] >= 0)
+                found = estimates(plan, outcomes, patch, readout, equalize)[slots]
+                known[source.supplies[slots, patch]] = found
+        return [
+            reduce(add, (known[self._position(number, index)] for number in _numbers(request)))
+            for request, index in zip(self._requests, self._indices, strict=True)
+        ]
+
+    def _locate(self, plan: JobPlan) -> np.ndarray:
+        ranks = np.array([self._rank.get(row.tobytes(), -1) for row in plan.rows])
+        first, second = ranks[plan.first], ranks[plan.second]
+        is_ours = (first >= 0) & (second >= 0) & (plan.draw >= 0)
+        pair = _find(self._pair_codes, np.where(is_ours, second * len(self.pairs.rows) + first, -1))
+        return self._position(plan.draw, pair)
+
+    def _position(self, draw: int | np.ndarray, pair: np.ndarray) -> np.ndarray:
+        return _find(self._codes, np.where(pair >= 0, draw * len(self.pairs) + pair, -1))
+
+
+def _numbers(request: Request) -> range:
+    return range(request.draw * _MAX_REPEATS, request.draw * _MAX_REPEATS + request.repeats)
+
+
+def _find(known: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Each code's position among the sorted `known`, or -1."""
+    positions = np.searchsorted(known, codes).clip(max=len(known) - 1)
+    return np.where(known[positions] == codes, positions, -1)

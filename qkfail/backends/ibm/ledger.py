@@ -1,0 +1,179 @@
+"""The SQLite record of every job: written before it is sent, and holding its raw outcomes after."""
+
+import io
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from qkfail.errors import InputError, LedgerError
+
+FORMAT = 1
+BUDGET_DAYS = 28
+_APPLICATION_ID = int.from_bytes(b"qkfl")
+_SCHEMA = (
+    """CREATE TABLE jobs (
+        tag TEXT PRIMARY KEY, setting TEXT NOT NULL, device TEXT NOT NULL, instance TEXT NOT NULL,
+        options TEXT NOT NULL, pairs INTEGER NOT NULL, shots INTEGER NOT NULL,
+        checks INTEGER NOT NULL, expected_seconds REAL NOT NULL, cap_seconds INTEGER NOT NULL,
+        sent_at REAL NOT NULL, state TEXT NOT NULL, job_id TEXT, batch_id TEXT, finished_at REAL,
+        billed_seconds REAL, billed_units REAL, is_billed INTEGER NOT NULL, error TEXT)""",
+    "CREATE INDEX jobs_by_setting ON jobs (setting)",
+    """CREATE TABLE arrays (
+        tag TEXT NOT NULL, name TEXT NOT NULL, npz BLOB NOT NULL, PRIMARY KEY (tag, name))""",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+
+@dataclass(frozen=True)
+class Record:
+    """One job. Times are Unix seconds.
+
+    `state` is "sending" until the service is known to have it, then "queued", and at last "done",
+    "failed", "timed out" or "cancelled". One that the service never showed is "lost".
+    """
+
+    tag: str
+    setting: str  # a digest of the circuit, device and options
+    device: str
+    instance: str
+    options: str  # the same as JSON, for people
+    pairs: int
+    shots: int
+    checks: int
+    expected_seconds: float
+    cap_seconds: int
+    sent_at: float
+    state: str = "sending"
+    job_id: str | None = None
+    batch_id: str | None = None
+    finished_at: float | None = None
+    billed_seconds: float | None = None
+    billed_units: float | None = None
+    is_billed: bool = False
+    error: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("sending", "queued")
+
+    @property
+    def charge(self) -> float:
+        """Seconds against the budget: the most that it can cost, until the bill is final."""
+        if self.state == "lost":
+            return 0
+        return self.cap_seconds if self.billed_seconds is None else self.billed_seconds
+
+
+class Ledger:
+    """The file `path`; by default $QKFAIL_LEDGER, or else ~/.qkfail/ledger.sqlite."""
+
+    def __init__(self, path: str | PathLike[str] | None = None) -> None:
+        if path is not None and not isinstance(path, str | PathLike):
+            raise InputError(f"ledger must be the path of a file, not {path!r}")
+        path = path or os.environ.get("QKFAIL_LEDGER") or "~/.qkfail/ledger.sqlite"
+        self.path = Path(path).expanduser().resolve()
+
+    def records(self, setting: str | None = None) -> list[Record]:
+        """Oldest first."""
+        if not self.path.exists():
+            return []
+        names = ", ".join(field.name for field in fields(Record))
+        where = "" if setting is None else "WHERE setting = :setting"
+        with self._transaction() as database:
+            query = f"SELECT {names} FROM jobs {where} ORDER BY rowid"
+            return [Record(*row) for row in database.execute(query, {"setting": setting})]
+
+    def arrays(self, tag: str, name: str) -> dict[str, np.ndarray]:
+        """A job's "plan", or once it is done its "outcomes" and its patches' "verdict"."""
+        with self._transaction() as database:
+            query = "SELECT npz FROM arrays WHERE tag = ? AND name = ?"
+            found = database.execute(query, (tag, name)).fetchone()
+        try:
+            return dict(np.load(io.BytesIO(found[0]), allow_pickle=False))
+        except Exception:  # NumPy and zipfile raise many kinds for damaged bytes
+            raise LedgerError(f"{self.path} has no readable {name} for job {tag}") from None
+
+    def spent(self) -> float:
+        """Seconds billed or reserved: by open jobs, and by those that ended in the last 28 days."""
+        since = time.time() - BUDGET_DAYS * 86_400
+        return sum(r.charge for r in self.records() if (r.finished_at or since) >= since)
+
+    def add(self, record: Record, **arrays: dict[str, np.ndarray]) -> None:
+        row = asdict(record)
+        with self._transaction("IMMEDIATE") as database:
+            names = ", ".join(f":{name}" for name in row)
+            database.execute(f"INSERT INTO jobs ({', '.join(row)}) VALUES ({names})", row)
+            _insert(database, record.tag, arrays)
+
+    def update(
+        self, record: Record, arrays: dict[str, dict[str, np.ndarray]] | None = None, **changes: Any
+    ) -> None:
+        """Does nothing if another process has moved the job on from `record.state`."""
+        assignments = ", ".join(f"{name} = :{name}" for name in changes)
+        query = f"UPDATE jobs SET {assignments} WHERE tag = :tag AND state = :was"
+        with self._transaction("IMMEDIATE") as database:
+            if database.execute(query, changes | {"tag": record.tag, "was": record.state}).rowcount:
+                _insert(database, record.tag, arrays or {})
+
+    def remove(self, record: Record) -> None:
+        """Forget a job that the service refused."""
+        with self._transaction("IMMEDIATE") as database:
+            for table in "jobs", "arrays":
+                database.execute(f"DELETE FROM {table} WHERE tag = ?", (record.tag,))
+
+    @contextmanager
+    def sole_sender(self) -> Iterator[None]:
+        """One thread or process at a time decides what is missing and sends it."""
+        with self._transaction("IMMEDIATE"):
+            pass  # the file is a ledger, and can be written
+        with FileLock(f"{self.path}.lock"):
+            yield
+
+    @contextmanager
+    def _transaction(self, kind: str = "DEFERRED") -> Iterator[sqlite3.Connection]:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, timeout=120, isolation_level=None)) as database:
+                self._require_format(database)
+                database.execute(f"BEGIN {kind}")
+                yield database
+                database.execute("COMMIT")
+        except (sqlite3.Error, OSError) as error:
+            raise LedgerError(
+                f"cannot use the ledger {self.path}: {error}. Jobs already sent are safe: put that "
+                "right, and run the same command again"
+            ) from None
+
+    def _require_format(self, database: sqlite3.Connection) -> None:
+        def is_empty() -> bool:
+            return not database.execute("SELECT 1 FROM sqlite_master").fetchone()
+
+        if is_empty():
+            database.execute("BEGIN IMMEDIATE")
+            for statement in _SCHEMA if is_empty() else ():  # another process may have been first
+                database.execute(statement)
+            database.execute("COMMIT")
+        owner, version = (
+            database.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("application_id", "user_version")
+        )
+        if owner != _APPLICATION_ID:
+            raise InputError(f"{self.path} is another program's database, not a qkfail ledger")
+        if version > FORMAT:
+            raise InputError(f"{self.path} has ledger format {version}: upgrade qkfail to read it")
+
+
+def _insert(database: sqlite3.Connection, tag: str, groups: dict[str, dict[str, Any]]) -> None:
+    for name, arrays in groups.items():
+        np.savez_compressed(buffer := io.BytesIO(), **arrays)
+        database.execute("INSERT INTO arrays VALUES (?, ?, ?)", (tag, name, buffer.getbuffer()))

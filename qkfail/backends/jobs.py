@@ -1,0 +1,164 @@
+"""Deal pairs to patches and jobs, and say what that costs. No device is touched."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from qkfail.backends.compilation import Compiled
+from qkfail.backends.device import Device
+from qkfail.backends.pairs import Pairs
+from qkfail.backends.protocol import Price
+from qkfail.circuits.gates import listed_gates
+from qkfail.errors import InputError
+from qkfail.simulation.overlaps import renumbered
+
+# The service's limits for one job.
+_MAX_EXECUTIONS = 10**7
+_MAX_INSTRUCTIONS = 26_800_000  # on any one qubit
+_INSTRUCTIONS = {"rz": 1, "sx": 2, "x": 2}  # a two-qubit gate has 5, and reset and readout 60
+# Ours, which bound the client's memory and what one failure loses.
+_JOB_EXECUTIONS = 2 * 10**6
+_JOB_BINDINGS = 10_000
+_JOB_VALUES = 4 * 10**6  # about 40 MB
+_MIN_CHECK_SHOTS = 512
+
+
+@dataclass(frozen=True)
+class JobSize:
+    """A binding is one row of values for all patches, run `shots` times."""
+
+    pairs: int
+    patches: int
+    shots: int
+
+    @property
+    def checks(self) -> int:
+        """Bindings of diagonal circuits. Their error is shared, so they grow with the job."""
+        return max(math.ceil(self._data**0.5 / 2), math.ceil(_MIN_CHECK_SHOTS / self.shots))
+
+    @property
+    def bindings(self) -> int:
+        """Of the packed circuit. Readout calibration adds `checks` more for each of 0 and 1."""
+        return self._data + self.checks
+
+    @property
+    def all_bindings(self) -> int:
+        return self.bindings + 2 * self.checks
+
+    @property
+    def _data(self) -> int:
+        return math.ceil(self.pairs / self.patches)
+
+
+@dataclass(frozen=True, eq=False)
+class JobPlan:
+    """Slot [b, p], patch p in binding b, computes `rows[first]` and uncomputes `rows[second]`."""
+
+    qubits: np.ndarray  # (patches, width)
+    rows: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    draw: np.ndarray  # which measurement of its pair a slot is; -1 for the job's own checks
+
+
+def split(
+    count: int, rows: np.ndarray, patches: Sequence[Compiled], shots: int, shrink: int = 1
+) -> list[JobSize]:
+    """Equal jobs for `count` pairs of `rows`, `shrink` times smaller than they could be."""
+    if count == 0:
+        return []
+    width = min(len(patches), count)
+    limit = min(
+        _JOB_BINDINGS,
+        _JOB_EXECUTIONS // shots,
+        _JOB_VALUES // (2 * width * len(varying_columns(rows))),
+        _MAX_INSTRUCTIONS // 2 // max(_instructions(patch) for patch in patches[:width]),
+    )
+    bindings = math.ceil(count / width)
+    jobs = math.ceil(bindings / max(limit // shrink, 1))
+    ends = [min(bindings * job // jobs * width, count) for job in range(jobs + 1)]
+    sizes = [JobSize(pairs, min(width, pairs), shots) for pairs in np.diff(ends).tolist()]
+    if max(size.all_bindings for size in sizes) * shots > _MAX_EXECUTIONS:
+        raise InputError(
+            f"{shots:,} shots do not fit in one job with their calibration: use at most "
+            f"{_MAX_EXECUTIONS // 4:,}, and add more with top_up"
+        )
+    return sizes
+
+
+def deal(
+    pairs: Pairs,
+    wanted: np.ndarray,
+    draws: np.ndarray,
+    sizes: Sequence[JobSize],
+    patches: Sequence[Compiled],
+) -> Iterator[tuple[JobPlan, np.ndarray]]:
+    """Each job, and for each of its slots the position in `wanted` (-1 for a check).
+
+    Pairs go to patches at random, so that a patch's bias does not follow the matrix's rows.
+    """
+    rng, start = np.random.default_rng(0), 0
+    for size in sizes:
+        slots = np.full(size.bindings * size.patches, -1)
+        slots[: size.pairs] = start + rng.permutation(size.pairs)
+        slots = rng.permutation(slots.reshape(size.bindings, -1))  # spread the checks over time
+        chosen = wanted[
+            np.where(slots < 0, start + rng.integers(size.pairs, size=slots.shape), slots)
+        ]
+        first, second = pairs.first[chosen], pairs.second[chosen]
+        either = np.where(rng.random(slots.shape) < 0.5, first, second)
+        used, index = renumbered(np.where(slots < 0, either, [first, second]).ravel())
+        first, second = index.astype(np.int32).reshape(2, *slots.shape)
+        qubits = np.array([patch.qubits for patch in patches[: size.patches]])
+        yield (
+            JobPlan(qubits, pairs.rows[used], first, second, np.where(slots < 0, -1, draws[slots])),
+            slots,
+        )
+        start += size.pairs
+
+
+def varying_columns(rows: np.ndarray) -> np.ndarray:
+    """The parameters that a job must send. The rest are bound in its circuit."""
+    varies = np.ptp(rows, axis=0) > 0
+    varies[0] = True
+    return np.flatnonzero(varies)
+
+
+def price_of(
+    size: JobSize, device: Device, patches: Sequence[Compiled], randomizations: int, slowdown: int
+) -> Price:
+    """IBM's estimate, plus a cost for each binding, which IBM does not document."""
+    length = max(_seconds(patch, device) for patch in patches[: size.patches])
+    executions, loads = size.all_bindings * size.shots, size.all_bindings * randomizations
+    return Price(
+        circuits=size.pairs,
+        shots=size.pairs * size.shots,
+        jobs=1,
+        executions=executions,
+        seconds=2 + executions * (device.repetition_seconds + length) + 0.004 * loads,
+        pessimistic_seconds=slowdown
+        * math.ceil(
+            3 + executions * (device.repetition_seconds + max(length, 1e-4)) + 0.036 * loads
+        ),
+    )
+
+
+@lru_cache(maxsize=256)
+def _instructions(patch: Compiled) -> int:
+    load: Counter[int] = Counter()
+    for name, qubits, _ in listed_gates(patch.circuit):
+        load.update(dict.fromkeys(qubits, _INSTRUCTIONS.get(name, 5)))
+    return 60 + max(load.values(), default=0)
+
+
+@lru_cache(maxsize=256)
+def _seconds(patch: Compiled, device: Device) -> float:
+    clock = np.zeros(len(patch.qubits))
+    for name, qubits, _ in listed_gates(patch.compute.circuit):
+        seconds = device.gates[name, tuple(patch.qubits[qubit] for qubit in qubits)].seconds
+        clock[list(qubits)] = clock[list(qubits)].max() + seconds
+    return 2 * float(clock.max())
