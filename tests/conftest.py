@@ -1,10 +1,59 @@
+import os
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from standin import guard, isolation
+
+guard.install()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "qpu: uses real QPU time on the device QKFAIL_SMOKE_DEVICE")
+
+
+def pytest_collection_modifyitems(items):
+    # These go last, so that no other test inherits a worker started without the guard.
+    items.sort(key=lambda item: item.get_closest_marker("qpu") is not None)
+    for item in items:
+        if item.get_closest_marker("qpu") and not os.environ.get("QKFAIL_SMOKE_DEVICE"):
+            item.add_marker(pytest.mark.skip(reason="set QKFAIL_SMOKE_DEVICE to use a real QPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def developer_environment(tmp_path_factory):
+    """Isolate the fixtures that outlive a test, and keep the environment as it was."""
+    original = dict(os.environ)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        isolation.isolate(monkeypatch, tmp_path_factory.mktemp("home"))
+        yield original
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, developer_environment):
+    """Give each test an empty home and ledger, and fail it if it tried to leave the machine."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        isolation.isolate(monkeypatch, Path(tempfile.mkdtemp(dir=Path.home())))
+        if request.node.get_closest_marker("qpu"):
+            isolation.restore_account(monkeypatch, developer_environment)
+            with guard.lifted():
+                yield
+        else:
+            yield
+    attempts, guard.refused[:] = list(guard.refused), []
+    assert not attempts, f"the network guard refused {attempts}"
+
+
+@pytest.fixture
+def standin():
+    from standin import StandIn
+
+    with StandIn() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

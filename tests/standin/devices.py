@@ -1,0 +1,87 @@
+"""Devices made from the snapshot of Fez that ships with the client."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.resources import files
+
+READOUT = ("prob_meas1_prep0", "prob_meas0_prep1")
+PER_QUBIT = ("coords", "meas_lo_range", "qubit_lo_range", "qubit_channel_mapping")
+
+
+@dataclass
+class Device:
+    """The two documents that the service publishes. Edits hold for every later job."""
+
+    configuration: dict
+    properties: dict
+
+    @classmethod
+    def from_fez(cls, name, width):
+        """The first `width` qubits of Fez."""
+        folder = files("qiskit_ibm_runtime") / "fake_provider" / "backends" / "fez"
+        configuration = json.loads((folder / "conf_fez.json").read_text())
+        properties = json.loads((folder / "props_fez.json").read_text())
+        configuration["backend_name"] = properties["backend_name"] = name
+        if width < configuration["n_qubits"]:
+            _cut(configuration, properties, width)
+        return cls(configuration, properties)
+
+    @property
+    def width(self):
+        return self.configuration["n_qubits"]
+
+    @property
+    def couplers(self):
+        return {tuple(pair) for pair in self.configuration["coupling_map"]}
+
+    def readout(self, qubit):
+        """P(read 1 | 0) and P(read 0 | 1)."""
+        values = {entry["name"]: entry["value"] for entry in self.properties["qubits"][qubit]}
+        return tuple(values[name] for name in READOUT)
+
+    def set_readout(self, qubit, e0, e1):
+        values = {READOUT[0]: e0, READOUT[1]: e1, "readout_error": (e0 + e1) / 2}
+        self._edit(self.properties["qubits"][qubit], values)
+
+    def gate_errors(self):
+        return {
+            (gate["gate"], tuple(gate["qubits"])): entry["value"]
+            for gate in self.properties["gates"]
+            for entry in gate["parameters"]
+            if entry["name"] == "gate_error"
+        }
+
+    def set_gate_error(self, name, qubits, error):
+        for gate in self.properties["gates"]:
+            if gate["gate"] == name and set(gate["qubits"]) == set(qubits):
+                self._edit(gate["parameters"], {"gate_error": error})
+
+    def _edit(self, entries, values):
+        now = self.properties["last_update_date"] = datetime.now(UTC).isoformat()
+        for entry in entries:
+            if entry["name"] in values:
+                entry.update(value=float(values[entry["name"]]), date=now)
+
+
+def _cut(configuration, properties, width):
+    def inside(groups):
+        return [qubits for qubits in groups if max(qubits) < width]
+
+    configuration.update({key: configuration[key][:width] for key in PER_QUBIT})
+    configuration.update(
+        n_qubits=width,
+        description=f"{width} qubit device",
+        coupling_map=inside(configuration["coupling_map"]),
+        meas_map=[list(range(width))],
+        channels={},
+    )
+    for gate in configuration["gates"]:
+        if "coupling_map" in gate:
+            gate["coupling_map"] = inside(gate["coupling_map"])
+    properties.update(
+        qubits=properties["qubits"][:width],
+        gates=[gate for gate in properties["gates"] if max(gate["qubits"]) < width],
+        general=[],
+        general_qlists=[],
+    )

@@ -1,0 +1,198 @@
+"""The service's queue: jobs, batches and the bill."""
+
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import numpy as np
+
+from . import programs
+from .circuits import OVER_LIMIT, Rejected
+from .devices import Device
+from .faults import Script
+from .simulation import Chip
+
+BATCH_CLOSED = 1217
+RAN_TOO_LONG = 1305
+INTERNAL_ERROR = 9999
+LONGEST_JOB = 3 * 3600
+
+
+@dataclass
+class Batch:
+    id: str
+    backend: str
+    mode: str
+    max_ttl: int | None
+    accepting: bool = True
+    expired: bool = False
+
+
+@dataclass(eq=False)
+class Job:
+    id: str
+    backend: str
+    tags: list
+    batch: str | None
+    cost: int | None
+    options: dict = field(repr=False)
+    metadata: list = field(repr=False)
+    shots: int
+    bindings: int
+    status: str = "Queued"
+    reason: str | None = None
+    code: int | None = None
+    billed: float = 0.0
+    pubs: list = field(default_factory=list, repr=False)
+    created: datetime = field(default_factory=lambda: datetime.now(UTC), repr=False)
+    ended: datetime | None = field(default=None, repr=False)
+    polls: int = 0
+    downloads: int = 0
+
+    def __post_init__(self):
+        self.program = self.data = self.echoed = self.rep_delay = None
+        self.schedule = self.fate = self.damage = None
+        self.hidden_until = self.hidden_searches = self.final_metric_reads = 0
+
+    @property
+    def executions(self):
+        return self.bindings * self.shots
+
+    def end(self, status, reason=None, code=None):
+        self.status, self.reason, self.code = status, reason, code
+        self.ended, self.program = datetime.now(UTC), None
+
+
+@dataclass(eq=False)
+class Queue:
+    """A job runs as soon as nothing holds it back, so one that the client lost is still paid."""
+
+    simulate: bool = True
+    gate_noise: bool = True
+    dead_qubits: set = field(default_factory=set)
+    quota: float = 100_000
+    seconds_per_job: float = 2.0
+    seconds_per_binding: float = 2e-3
+    circuit_seconds: float = 10e-6
+    max_executions: int = 10_000_000
+    pending_metrics: int = 1
+    seed: int = 0
+    token: str = field(default="standin-SECRET-key-7f3a9c41d2e8b605", repr=False)
+
+    def __post_init__(self):
+        self.devices = {
+            name: Device.from_fez(name, width)
+            for name, width in (("ibm_fez", 156), ("ibm_small", 20))
+        }
+        self.jobs, self.batches, self.script = [], {}, Script()
+        self.holding = False
+
+    @property
+    def executions(self):
+        return sum(job.executions for job in self.jobs if job.status == "Completed")
+
+    @property
+    def billed(self):
+        return sum(job.billed for job in self.jobs)
+
+    @property
+    def queued(self):
+        return [job for job in self.jobs if job.status == "Queued"]
+
+    def accept(self, payload):
+        params = payload["params"]
+        program = programs.decode(params)
+        sampler = (program.passthrough_data or {}).get("post_processor", {})
+        job = Job(
+            id=f"job{len(self.jobs):05}",
+            backend=payload["backend"],
+            tags=payload.get("tags", []),
+            batch=payload.get("session_id"),
+            cost=payload.get("cost"),
+            options=sampler.get("options", {}),
+            metadata=sampler.get("circuits_metadata", []),
+            shots=program.shots,
+            bindings=programs.count_bindings(program),
+        )
+        job.program, job.rep_delay = program, params["options"].get("rep_delay")
+        job.echoed = {
+            k: params["quantum_program"][k] for k in ("passthrough_data", "semantic_role")
+        }
+        job.schedule, job.fate = self.script.draw("schedule"), self.script.draw("fate")
+        if lag := self.script.draw("visibility"):
+            job.hidden_until, job.hidden_searches = time.monotonic() + lag.seconds, lag.searches
+        self.jobs.append(job)
+        self.advance()
+        return job
+
+    def advance(self):
+        for job in self.queued:
+            if not job.schedule and not self.holding:
+                self.start(job)
+
+    def poll(self, job):
+        """Count one look at a job, which is what slow and reversed jobs wait for."""
+        job.polls += 1
+        if job.status != "Queued" or not job.schedule:
+            return
+        if job.schedule.name == "job_slow" and job.polls > job.schedule.polls:
+            job.schedule = None
+        elif job.schedule.name == "reverse_order":
+            waiting = [j for j in self.queued if j.schedule and j.schedule.name == "reverse_order"]
+            # A client that waits for the oldest job alone must not wait for ever.
+            if job is waiting[-1] or job.polls > job.schedule.polls:
+                waiting[-1].schedule = None
+        self.advance()
+
+    def close(self, batch, status, reason=None, code=None):
+        batch.accepting, batch.expired = False, True
+        for job in self.queued:
+            if job.batch == batch.id:
+                job.end(status, reason, code)
+
+    def expire(self, batch):
+        self.close(batch, "Failed", "Session has been closed.", BATCH_CLOSED)
+
+    def start(self, job):
+        if job.status != "Queued" or self.billed >= self.quota:
+            return
+        fate = job.fate and job.fate.name
+        if fate == "batch_expires" and job.batch:
+            self.expire(self.batches[job.batch])
+        elif fate == "job_cancelled":
+            job.end("Cancelled")
+        elif fate in ("job_fails", "job_echoes_token"):
+            detail = f" apikey {self.token}" if fate == "job_echoes_token" else ""
+            job.end("Failed", f"Internal error.{detail}", INTERNAL_ERROR)
+        else:
+            try:
+                self._run(job, overruns=fate == "job_times_out")
+            except Rejected as rejection:
+                job.end("Failed", rejection.reason, rejection.code)
+
+    def _run(self, job, overruns):
+        device = self.devices[job.backend]
+        if job.executions > self.max_executions:
+            raise Rejected(f"{job.executions} executions exceed the system limit.", OVER_LIMIT)
+        patches = programs.check(job.program, device)
+        rep_delay = job.rep_delay
+        if rep_delay is None:
+            rep_delay = device.configuration["default_rep_delay"] * 1e-6
+        seconds = (
+            self.seconds_per_job
+            + job.executions * (rep_delay + self.circuit_seconds)
+            + job.bindings * self.seconds_per_binding
+        )
+        cap = min(job.cost or LONGEST_JOB, LONGEST_JOB)
+        if overruns or seconds > cap:
+            job.billed = cap
+            job.end("Cancelled", "Ran too long.", RAN_TOO_LONG)
+            return
+        readout = [device.readout(qubit) for qubit in range(device.width)]
+        chip = Chip(
+            readout, device.gate_errors(), set(self.dead_qubits), self.gate_noise, self.simulate
+        )
+        rng = np.random.default_rng([self.seed, self.jobs.index(job)])
+        job.data, job.pubs = programs.run(job.program, patches, chip, rng)
+        job.billed = seconds
+        job.end("Completed")

@@ -1,0 +1,348 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.quantum_info import Statevector
+from qiskit_ibm_runtime import Batch, QiskitRuntimeService
+from qiskit_ibm_runtime.accounts import AccountNotFoundError, InvalidAccountError
+from qiskit_ibm_runtime.api.exceptions import RequestsApiError
+from qiskit_ibm_runtime.exceptions import (
+    IBMInputValueError,
+    IBMRuntimeError,
+    RuntimeInvalidStateError,
+    RuntimeJobFailureError,
+    RuntimeJobMaxTimeoutError,
+)
+from qiskit_ibm_runtime.executor_sampler import Sampler
+from standin import guard
+
+PATCHES = {"a": (2, 1, 3), "b": (9, 10, 11)}
+LINKS = {"a": ((1, 2), (3, 2)), "b": ((9, 10), (10, 11))}
+ROWS = np.random.default_rng(0).uniform(-3, 3, (4, 6))
+
+
+def add_patch(circuit, name, place=lambda qubit: qubit):
+    """Lopsided gates, with plain, linear and non-linear angles. Gives the parameters."""
+    x, y, z = parameters = [Parameter(f"{name}{number}") for number in (1, 2, 10)]
+    layers = ((x, y + np.pi, 0.4), (x * z, 0.3 - 2 * z + y, z.sin()), (1.1, -x, y))
+    for angles, link in zip(layers, (*LINKS[name], None), strict=True):
+        for qubit, angle in zip(map(place, PATCHES[name]), angles, strict=True):
+            circuit.sx(qubit)
+            circuit.rz(angle, qubit)
+            circuit.sx(qubit)
+        if link:
+            circuit.cz(*map(place, link))
+            circuit.barrier()
+    circuit.x(place(PATCHES[name][0]))
+    return parameters
+
+
+def measure(circuit):
+    for name, qubits in PATCHES.items():
+        circuit.add_register(register := ClassicalRegister(len(qubits), name))
+        circuit.measure(qubits, register)
+    return circuit
+
+
+def packed():
+    circuit = QuantumCircuit(20)
+    parameters = add_patch(circuit, "a") + add_patch(circuit, "b")
+    return measure(circuit), {tuple(parameters): ROWS}
+
+
+def calibration():
+    circuit, angle, qubits = QuantumCircuit(20), Parameter("t"), [*PATCHES["a"], *PATCHES["b"]]
+    circuit.sx(qubits)
+    circuit.rz(angle, qubits)
+    circuit.sx(qubits)
+    return measure(circuit), {angle: [np.pi, 0.0]}
+
+
+def exact(name):
+    circuit = QuantumCircuit(3)
+    parameters = add_patch(circuit, name, PATCHES[name].index)
+    rows = ROWS[:, :3] if name == "a" else ROWS[:, 3:]
+    bound = (circuit.assign_parameters(dict(zip(parameters, row, strict=True))) for row in rows)
+    return np.array([Statevector(one).probabilities() for one in bound])
+
+
+def frequencies(bits):
+    return (bits.array == np.arange(8)).mean(axis=1)
+
+
+def set_readout(standin, e0, e1):
+    for qubit in range(20):
+        standin.devices["ibm_small"].set_readout(qubit, e0, e1)
+
+
+@pytest.fixture
+def backend(standin):
+    return standin.service().backend("ibm_small")
+
+
+def send(mode, pubs=None, shots=100, tags=(), **options):
+    options["environment"] = {"job_tags": list(tags)}
+    return Sampler(mode, options).run(pubs or [packed()], shots=shots)
+
+
+# The guard is tested with audit events alone: nothing here opens a socket to these addresses.
+@pytest.mark.parametrize(
+    "event",
+    [
+        ("socket.getaddrinfo", "service.invalid", 443, 0, 0, 0),
+        ("socket.getaddrinfo", b"localhost.invalid", 443, 0, 0, 0),
+        ("socket.gethostbyname", "127.0.0.1.invalid"),
+        ("socket.gethostbyaddr", "192.0.2.1"),
+        ("socket.getnameinfo", ("192.0.2.1", 443)),
+        ("socket.connect", None, ("192.0.2.1", 443)),
+        ("socket.connect", None, ("2001:db8::1", 443, 0, 0)),
+        ("socket.sendto", None, ("192.0.2.1", 53)),
+        ("subprocess.Popen", sys.executable, [], None, {"PATH": ""}),
+    ],
+)
+def test_guard_refuses(event):
+    with pytest.raises(guard.NetworkRefused):
+        sys.audit(*event)
+    assert guard.refused.pop()
+
+
+@pytest.mark.parametrize("address", [("127.0.0.1", 1), ("::1", 1, 0, 0), ("localhost", 1), "/a"])
+def test_guard_allows_this_machine(address):
+    assert guard.objection("socket.connect", (None, address)) is None
+
+
+def test_guard_holds_in_subprocesses_and_workers():
+    event = ("socket.connect", None, ("192.0.2.1", 443))
+    code = f"import sys; sys.audit{event}"
+    child = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "NetworkRefused" in child.stderr
+
+    def refusal():
+        try:
+            sys.audit(*event)
+        except RuntimeError as error:
+            return str(error)
+
+    assert "refused" in joblib.Parallel(n_jobs=2)([joblib.delayed(refusal)()])[0]
+
+
+def test_no_account_or_ledger_is_inherited(tmp_path_factory):
+    assert Path.home().is_relative_to(tmp_path_factory.getbasetemp())
+    assert Path(os.environ["QKFAIL_LEDGER"]).parent == Path.home()
+    with pytest.raises(AccountNotFoundError):
+        QiskitRuntimeService()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"dynamical_decoupling": {"enable": True, "sequence_type": "XY4"}},
+        {"twirling": {"enable_gates": True, "enable_measure": True, "num_randomizations": 8}},
+        {
+            "twirling": {"enable_measure": True, "num_randomizations": 8},
+            "dynamical_decoupling": {"enable": True},
+        },
+    ],
+)
+def test_patches_follow_the_statevector(standin, backend, options):
+    standin.gate_noise = False
+    set_readout(standin, 0, 0)
+    result = send(backend, [packed(), calibration()], shots=40_000, **options).result()
+    (job,) = standin.jobs
+    for name, values in zip(PATCHES, np.hsplit(ROWS, 2), strict=True):
+        assert frequencies(result[0].data[name]) == pytest.approx(exact(name), abs=0.01)
+        assert frequencies(result[1].data[name])[[0, 1], [0, 7]].tolist() == [1, 1]
+        record = job.pubs[0][name]
+        assert (record.qubits, record.cz) == (PATCHES[name], 2)
+        assert record.names == (f"{name}1", f"{name}2", f"{name}10")
+        assert np.array_equal(record.values, values)
+        assert job.pubs[1][name].values.tolist() == [[np.pi], [0]]
+    assert standin.executions == 6 * 40_000
+
+
+@pytest.mark.parametrize("simulate", [True, False])
+def test_each_qubit_has_its_own_readout_errors(standin, backend, simulate):
+    standin.simulate, standin.gate_noise = simulate, False
+    for rates in ([[0.02, 0.1], [0.2, 0.05], [0, 0.3]], [[0.1, 0], [0, 0.15], [0.25, 0.1]]):
+        for qubit, (e0, e1) in zip(PATCHES["a"], rates, strict=True):
+            standin.devices["ibm_small"].set_readout(qubit, e0, e1)
+        bits = send(backend, [calibration()], shots=40_000).result()[0].data["a"]
+        ones = bits.to_bool_array(order="little").mean(axis=1)
+        assert pytest.approx(np.array(rates), abs=0.01) == np.array([ones[0], 1 - ones[1]]).T
+
+
+def test_gate_noise_and_dead_qubits(standin, backend):
+    set_readout(standin, 0, 0)
+    standin.devices["ibm_small"].set_gate_error("cz", (2, 1), 0.3)
+    standin.dead_qubits = {10}
+    data = send(backend, shots=40_000).result()[0].data
+    assert frequencies(data["a"]) == pytest.approx(0.6 * exact("a") + 0.4 / 8, abs=0.015)
+    assert frequencies(data["b"]) == pytest.approx(1 / 8, abs=0.01)
+
+
+@pytest.mark.parametrize("twirled", [False, True])
+def test_a_patch_too_wide_to_simulate_reads_zeros(standin, backend, twirled):
+    set_readout(standin, 0, 0)
+    circuit = QuantumCircuit(20)
+    for pair in backend.coupling_map:
+        circuit.cz(*pair)
+    circuit.measure_all()
+    bits = send(backend, [circuit], 128, twirling={"enable_measure": twirled}).result()[0].data.meas
+    assert bits.get_counts() == {"0" * 20: 128}
+    assert not standin.jobs[0].pubs[0]["meas"].simulated
+
+
+def test_login_checks_token_and_instance(standin):
+    assert {b.name: b.num_qubits for b in standin.service().backends()} == {
+        "ibm_fez": 156,
+        "ibm_small": 20,
+    }
+    with pytest.raises(InvalidAccountError):
+        standin.service(token="wrong")
+    with pytest.raises(IBMInputValueError):
+        standin.service(instance=standin.instance.replace("open", "other"))
+
+
+def test_a_plain_client_in_a_subprocess_logs_in_and_can_be_killed(standin, tmp_path):
+    code = "import qiskit_ibm_runtime as q; q.QiskitRuntimeService({}).usage()"
+    subprocess.run([sys.executable, "-c", code.format("")], env=standin.environment, check=True)
+    standin.on("GET", "/instances/usage", lambda: child.kill(), when="after")
+    child = subprocess.Popen(
+        [sys.executable, "-c", code.format(f"instance={standin.instance_name!r}")],
+        env=standin.save_account(tmp_path, instance=None),
+    )
+    assert child.wait(60) != 0
+    assert standin.requests.count(("GET", "/instances/usage")) == 2
+
+
+def test_billing_cap_and_quota(standin, backend):
+    job = send(backend, shots=1000)
+    assert job.usage() == 0
+    assert job.usage() == standin.billed == pytest.approx(2 + 4000 * 260e-6 + 4 * 2e-3)
+    with pytest.raises(RuntimeJobMaxTimeoutError):
+        send(backend, shots=1000, max_execution_time=3).result()
+    assert (standin.jobs[1].billed, standin.executions) == (3, 4000)
+    standin.quota = 6
+    with pytest.warns(UserWarning, match="usage limit"):
+        job = send(backend)
+    assert job.status() == "QUEUED"
+    standin.quota = 600
+    assert job.status() == "DONE"
+
+
+@pytest.mark.parametrize(
+    ("gate", "arguments", "shots", "reason"),
+    [
+        ("h", [0], 1, "h on qubits"),
+        ("cz", [0, 2], 1, "cz on qubits"),
+        ("rz", [np.nan, 0], 1, "not finite"),
+        ("x", [0], 10_000_001, "system limit"),
+    ],
+)
+def test_limits(standin, backend, gate, arguments, shots, reason):
+    circuit = QuantumCircuit(20)
+    getattr(circuit, gate)(*arguments)
+    with pytest.raises(RuntimeJobFailureError, match=reason):
+        send(backend, [measure(circuit)], shots).result()
+    assert standin.billed == 0
+
+
+def test_listing_pages_filters_and_lags(standin, backend):
+    standin.inject("listing_lag", skip=21)
+    names = [send(backend, tags=["run", f"n{n}"]).job_id() for n in range(22)][::-1]
+    for expected in (names[1:], names):
+        found = backend.service.jobs(limit=None, job_tags=["run", "n21"])
+        assert [job.job_id() for job in found] == expected[: len(expected) - 21]
+    assert [job.job_id() for job in backend.service.jobs(limit=None, job_tags=["run"])] == names
+
+
+@pytest.mark.parametrize(
+    ("fault", "accepted"),
+    [
+        ("submit_dropped_before", 0),
+        ("submit_dropped_after", 1),
+        ("submit_429", 0),
+        ("submit_409", 0),
+        ("submit_echoes_token", 0),
+    ],
+)
+def test_failed_submission(standin, backend, fault, accepted):
+    standin.inject(fault)
+    with pytest.raises(IBMRuntimeError) as caught:
+        send(backend)
+    assert (standin.token in str(caught.value)) == (fault == "submit_echoes_token")
+    assert (len(standin.jobs), standin.fired) == (accepted, [fault])
+    assert send(backend).status() == "DONE"
+
+
+@pytest.mark.parametrize(("fault", "paid"), [("submit_5xx_before", 1), ("submit_5xx_after", 2)])
+def test_the_client_repeats_a_submission_after_5xx(standin, backend, fault, paid):
+    standin.inject(fault)
+    send(backend)
+    assert standin.executions == paid * 400
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        ("job_fails", RuntimeJobFailureError),
+        ("job_times_out", RuntimeJobMaxTimeoutError),
+        ("job_cancelled", RuntimeInvalidStateError),
+        ("batch_expires", RuntimeJobFailureError),
+        ("poll_429", RequestsApiError),
+    ],
+)
+def test_failed_job(standin, backend, fault, error):
+    standin.inject(fault)
+    with pytest.raises(error):
+        send(Batch(backend), max_execution_time=10).result()
+
+
+def test_held_jobs_cancel_and_expire(standin, backend):
+    standin.hold()
+    batch = Batch(backend)
+    jobs = [send(batch) for _ in range(3)]
+    jobs[0].cancel()
+    standin.release(standin.jobs[2])
+    assert [job.status() for job in jobs] == ["CANCELLED", "QUEUED", "DONE"]
+    with pytest.raises(RuntimeInvalidStateError):
+        jobs[2].cancel()
+    standin.expire_batches()
+    assert jobs[1].status() == "ERROR"
+    with pytest.raises(IBMRuntimeError, match="closed"):
+        send(batch)
+
+
+def test_reverse_order(standin, backend):
+    standin.inject("reverse_order", times=3)
+    jobs = [send(backend) for _ in range(3)]
+    assert [[job.done() for job in jobs] for _ in range(3)] == [
+        [False, False, True],
+        [False, True, True],
+        [True, True, True],
+    ]
+
+
+def test_damaged_results(standin, backend):
+    def shapes():
+        return {name: bits.array.shape[:2] for name, bits in job.result()[0].data.items()}
+
+    job = send(backend)
+    for fault in ("fewer_shots", "fewer_rows", "missing_register", "empty_body", "garbage"):
+        standin.inject(fault)
+    assert shapes() == {"a": (4, 50), "b": (4, 50)}
+    assert shapes() == {"a": (3, 100), "b": (3, 100)}
+    assert shapes() == {"a": (4, 100)}
+    assert job.result() is None
+    with pytest.raises(TypeError):
+        job.result()
+    assert shapes() == {"a": (4, 100), "b": (4, 100)}
+    standin.inject("empty_body", always=True)
+    assert [job.result(), job.result()] == [None, None]
