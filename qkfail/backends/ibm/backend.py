@@ -21,7 +21,7 @@ from qkfail.backends.ibm.budget import require_budget, require_quota
 from qkfail.backends.ibm.demand import Demand
 from qkfail.backends.ibm.ledger import Ledger, Record
 from qkfail.backends.ibm.program import build_pubs, require_real_angles, sampler_options
-from qkfail.backends.ibm.quote import Quote, quote_for
+from qkfail.backends.ibm.quote import Quote, quote_for, require_signal
 from qkfail.backends.ibm.sender import Sender
 from qkfail.backends.ibm.tracker import Tracker
 from qkfail.backends.jobs import deal
@@ -173,7 +173,9 @@ class IBM(BaseEstimator):
                 [r for r in ledger.records() if r.instance == account.instance and not r.is_open]
             )
             backend = account.backend(self._name())
-            quotes = self._quotes(missing, ledger, load_device(backend))
+            quotes = self._quotes(missing, ledger, device := load_device(backend))
+            for quote in quotes:
+                require_signal(quote, device)
             price = _total(quotes)
             room = require_budget(price, self.max_seconds, ledger, self.shots)
             require_quota(price, account, ledger, self.shots)

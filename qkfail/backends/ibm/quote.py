@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qkfail.backends.compilation import Compiled
+from qkfail.backends.compilation import Compiled, candidate_places
 from qkfail.backends.device import Device
 from qkfail.backends.ibm.demand import Demand
 from qkfail.backends.ibm.ledger import Ledger
 from qkfail.backends.jobs import JobSize, price_of, split
 from qkfail.backends.packing import pack
 from qkfail.backends.protocol import Price
-from qkfail.errors import ServiceError
+from qkfail.errors import InputError, ServiceError
 
 _MEMORY_HOURS = 24  # a device is calibrated about daily
 _MAX_SLOWDOWN = 16
+_HOPELESS = 3  # dead patches, with none alive in the last job
+_MIN_CLEAN_SHOTS = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +41,16 @@ def quote_for(
     """Lately dead patches are avoided. After a time-out, jobs are smaller and allowed longer."""
     since = time.time() - _MEMORY_HOURS * 3600
     recent = [r for r in ledger.records(demand.setting) if (r.finished_at or 0) > since]
-    avoid: set[int] = set()
+    dead_patches: set[tuple[int, ...]] = set()
+    all_died = False
     for record in (record for record in recent if record.state == "done"):
         if (dead := ledger.arrays(record.tag, "verdict")["dead"]).any():
-            avoid.update(ledger.arrays(record.tag, "plan")["qubits"][dead].ravel().tolist())
-    patches = pack(device, demand.pairs.circuit, frozenset(avoid))[:copies]
-    if not patches:
+            dead_patches.update(
+                map(tuple, ledger.arrays(record.tag, "plan")["qubits"][dead].tolist())
+            )
+        all_died = dead.all()
+    patches = pack(device, demand.pairs.circuit, frozenset().union(*dead_patches))[:copies]
+    if not patches or (all_died and len(dead_patches) >= _HOPELESS):  # the circuit is to blame
         raise ServiceError(
             f"no patch of {device.name} kept a signal from this circuit, so nothing more is sent "
             "today: use a shallower or narrower circuit, or another device"
@@ -54,3 +60,13 @@ def quote_for(
     sizes = split(len(missing), demand.pairs.rows, patches, shots, shrink=slowdown)
     prices = [price_of(size, device, patches, randomizations, slowdown) for size in sizes]
     return Quote(demand, missing, patches, sizes, prices)
+
+
+def require_signal(quote: Quote, device: Device) -> None:
+    """Refuse a circuit that the calibration already shows to be lost in noise."""
+    clean = np.exp(-candidate_places(device, quote.demand.pairs.circuit)[2].min())
+    if clean < _MIN_CLEAN_SHOTS:
+        raise InputError(
+            f"only {clean:.2g} of this circuit's shots would be free of errors on {device.name}, "
+            "so nothing was sent: use a shallower or narrower circuit"
+        )
