@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from qkfail.cli.gram import gram
 from qkfail.cli.study import study
 from qkfail.errors import InputError, QkfailError
 
@@ -18,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(study)
+app.command()(gram)
 
 
 @app.callback(invoke_without_command=True)

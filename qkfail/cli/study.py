@@ -11,7 +11,8 @@ INTERRUPTED = 130
 
 def study(
     name_or_file: Annotated[
-        str, typer.Argument(metavar="NAME or FILE", help="quick, paper, or a TOML study file.")
+        str,
+        typer.Argument(metavar="NAME or FILE", help="quick, paper, noise, or a TOML study file."),
     ] = "quick",
     out: Annotated[
         Path | None,
@@ -37,10 +38,11 @@ def study(
         typer.Option("--open/--no-open", help="Open the report.  [default: on a terminal]"),
     ] = None,
 ) -> None:
-    """Compare kernels; write results.csv and report.html.
+    """Run a study; write results.csv and report.html.
 
-    Aligns the kernels, chooses C by cross-validation and draws learning curves, on the open-hole
-    data or on your table. Run the same command again to resume an interrupted study.
+    quick and paper compare kernels. noise follows one kernel through shots, devices and
+    mitigation. Each runs on the open-hole data or on your table. Run the same command again to
+    resume an interrupted study.
     """
     try:
         from qkfail.cli.progress import show_progress

@@ -1,9 +1,22 @@
-"""How numbers are written, in text and in figures."""
+"""How findings and numbers are written, in text and in figures."""
 
+from dataclasses import dataclass
 from math import log10
 
 GAMMA = "\N{GREEK SMALL LETTER GAMMA}"
+_TIMES = "\N{NO-BREAK SPACE}\N{MULTIPLICATION SIGN}\N{NO-BREAK SPACE}"
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+@dataclass(frozen=True)
+class Finding:
+    lead: str
+    detail: str
+
+
+def signed_points(difference: float) -> str:
+    """A difference of two accuracies, in percentage points."""
+    return f"{100 * difference:+z.1f}".replace("-", "\N{MINUS SIGN}")
 
 
 def percent(value: float) -> str:
@@ -15,5 +28,5 @@ def power_of_ten(value: float) -> str:
     if value <= 0 or -1 <= log10(value) < 3:
         return f"{value:.3g}"
     digits, exponent = f"{value:.1e}".split("e")
-    factor = "" if digits == "1.0" else f"{float(digits):g} \N{MULTIPLICATION SIGN} "
+    factor = "" if digits == "1.0" else f"{float(digits):g}{_TIMES}"
     return f"{factor}10{str(int(exponent)).translate(_SUPERSCRIPTS)}"

@@ -1,4 +1,4 @@
-"""Figures that any study can show: its data, its splits and its circuits."""
+"""Figures that any study can show: its headline, its data, its splits and its circuits."""
 
 from collections.abc import Sequence
 from itertools import combinations, cycle
@@ -7,9 +7,11 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from qiskit import QuantumCircuit
 
 from qkfail.experiments.data import Dataset
+from qkfail.experiments.notation import percent
 from qkfail.experiments.splits import Split
 from qkfail.experiments.style import (
     BLUE,
@@ -29,6 +31,35 @@ _GATES_IN_A_ROW = 22
 _GATES_ACROSS_THE_PAGE = 16  # a shorter circuit is shown narrower, not larger
 _MOST_CLASSES_NAMED = 12
 _MANY = 500
+Mark = tuple[float, tuple[float, float], str]  # an accuracy, its interval and its colour
+
+
+def accuracy_figure(
+    splits: Sequence[Split], names: Sequence[str], marks: Sequence[Sequence[Mark]]
+) -> Figure:
+    """For each split, a mark for each name. An accuracy of NaN means that there is no result."""
+    figure, panels = split_panels(splits, 1.4 + 0.5 * len(names))
+    for panel, shown in zip(panels, marks, strict=True):
+        for row, (accuracy, interval, colour) in enumerate(shown):
+            if np.isnan(accuracy):
+                place = panel.get_yaxis_transform()
+                panel.text(0.02, row, "no result", transform=place, va="center", color=GREY)
+                continue
+            panel.plot(interval, [row, row], color=colour, linewidth=2.5, alpha=0.55)
+            panel.plot(accuracy, row, "o", color=colour, markersize=10, clip_on=False)
+            panel.text(accuracy, row - 0.22, percent(accuracy), ha="center", weight="bold")
+        panel.grid(axis="x")
+        panel.grid(False, axis="y")
+        panel.spines.left.set_visible(False)
+        panel.tick_params(axis="y", length=0, labelsize=13)
+        panel.set_xlabel("Test accuracy")
+    first = panels[0]
+    first.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    first.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    first.set_xlim(min(first.get_xlim()[0], 0.9), 1.005)
+    first.set_yticks(range(len(names)), names)
+    first.set_ylim(len(names) - 0.55, -0.75)
+    return figure
 
 
 def data_figure(data: Dataset) -> Figure:

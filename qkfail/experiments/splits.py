@@ -32,6 +32,8 @@ def make_splits(data: Dataset, settings: SplitSettings, seed: int) -> list[Split
         parts = _divide(data, data.groups, f"{data.group_noun}s", settings, seed)
         name = "paths" if data.built_in else "groups"
         splits.append(Split(name, f"Whole {data.group_noun}s held out", *parts))
+    if not all(np.ptp(data.X[split.train], axis=0).any() for split in splits):
+        raise InputError(f"no feature of {data.name} varies among the training rows")
     return splits
 
 

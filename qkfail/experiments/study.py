@@ -1,15 +1,14 @@
 """A study from its file to its report."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import pandas as pd
 
 from qkfail.errors import InputError
-from qkfail.experiments.comparison.definition import Study
-from qkfail.experiments.comparison.findings import summary
-from qkfail.experiments.comparison.plan import make_plan
-from qkfail.experiments.comparison.protocol import run_protocol
+from qkfail.experiments.definition import Kind
 from qkfail.experiments.output import prepare_folder, write_json, write_table
 from qkfail.experiments.tasks import OnProgress, Runner, count_workers
 from qkfail.files import write_atomically
@@ -41,26 +40,33 @@ def run_study(
     `data` is a table to use in place of the study's own, and `label` and `group` name its columns.
     """
     file = find_study(name_or_file)
-    study = read_settings(file, Study)
+    kind = read_settings(file, Kind).kind
+
+    def part(name: str) -> ModuleType:
+        """Every kind of study is a package with the same parts, each loaded when it is needed."""
+        return import_module(f"qkfail.experiments.{kind}.{name}")
+
+    study = read_settings(file, part("definition").Study)
     source = study.data.overridden(None if data is None else Path(data), label, group)
     changes = {"data": source} | ({} if data is None else {"title": None})
-    plan = make_plan(study.model_copy(update=changes), built_in=file.parent == BUILT_IN)
+    plan = part("plan").make_plan(
+        study.model_copy(update=changes), built_in=file.parent == BUILT_IN
+    )
     workers = count_workers(jobs, plan.task_bytes, f"this study of {len(plan.data.y):,} rows")
 
     folder = Path("results", file.stem) if out is None else Path(out)
     table, kernels, report = (folder / n for n in ("results.csv", "kernels.json", "report.html"))
-    store = prepare_folder(folder, [table, kernels, report])
+    trains_kernels = kind == "comparison"
+    store = prepare_folder(folder, [table, report] + [kernels] * trains_kernels)
 
-    outcome = run_protocol(plan, Runner(store, workers, progress))
+    outcome = part("protocol").run_protocol(plan, Runner(store, workers, progress))
     write_table(outcome.results, table)
-    write_json({"kernels": outcome.kernel_records()}, kernels)
+    if trains_kernels:
+        write_json({"kernels": outcome.kernel_records()}, kernels)
     progress("Writing the report", 0, 1)
-    # Every worker imports this module, and should not wait for Matplotlib.
-    from qkfail.experiments.comparison.report import render_report
-
-    write_atomically(report, render_report(outcome, file))
+    write_atomically(report, part("report").render_report(outcome, file))
     progress("Writing the report", 1, 1)
-    return FinishedStudy(outcome.results, summary(outcome), table, report)
+    return FinishedStudy(outcome.results, part("findings").summary(outcome), table, report)
 
 
 def find_study(name_or_file: str | Path) -> Path:

@@ -22,6 +22,7 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 from qiskit import QuantumCircuit, qasm3
 from threadpoolctl import threadpool_limits
 
+from qkfail.backends import Backend
 from qkfail.checks import whole_number
 from qkfail.circuits import Embedding
 from qkfail.errors import QkfailError
@@ -54,6 +55,8 @@ class Task:
 def _content(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    if isinstance(value, Backend):
+        return value.identity
     if isinstance(value, QuantumCircuit):
         return qasm3.dumps(value)
     if isinstance(value, Embedding):  # the angles in use, whether they were given or drawn

@@ -7,7 +7,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC
 
-from qkfail.experiments.comparison import work
+from qkfail.experiments import scoring
 from qkfail.experiments.comparison.findings import findings
 from qkfail.experiments.comparison.outcome import best_model
 
@@ -47,11 +47,11 @@ def test_test_rows_influence_no_choice(run_small, table):
 def test_nothing_is_solved_twice_and_every_svm_has_its_gap(run_small, monkeypatch):
     solved = []
 
-    def counting(gram, y, Cs, fit_path=work.fit_path, **options):
+    def counting(gram, y, Cs, fit_path=scoring.fit_path, **options):
         solved.extend((gram.tobytes(), C) for C in Cs)
         return fit_path(gram, y, Cs, **options)
 
-    monkeypatch.setattr(work, "fit_path", counting)
+    monkeypatch.setattr(scoring, "fit_path", counting)
     outcome = run_small(kernels="{ fixed = ['he2:2x1'], trained = ['he2:2x1', 'rbf'] }")
     assert len(solved) == len(set(solved)) == outcome.svm_count
     svms = outcome.results[outcome.results.C.notna()]

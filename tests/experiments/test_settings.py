@@ -30,7 +30,10 @@ from qkfail.settings import read_settings
         ({"kernels": "{ fixed = ['he3:2x2'] }"}, "unknown kernel 'he3:2x2'"),
         ({"kernels": "{ fixed = ['rbf', 'RBF'] }"}, "both called 'rbf'"),
         ({"kernels": "{ fixed = ['iqp:1x2'] }"}, "kernel iqp:1x2: .*unused"),
-        ({"kernels": "{ fixed = ['sigmoid'] }"}, "kernel sigmoid: .*not positive semidefinite"),
+        (
+            {"kernels": "{ fixed = ['sigmoid'] }"},
+            "kernel sigmoid: .*semidefinite.*: remove it from",
+        ),
         ({"kernels": "{ trained = ['iqp:2x2'] }"}, "no angles to train"),
         ({"splits": "{ folds = 17 }"}, "20 groups are too few"),
     ],

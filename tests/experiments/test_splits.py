@@ -8,7 +8,9 @@ from qkfail.experiments.splits import SplitSettings, draw_rows, make_splits
 
 def dataset(y, groups=None):
     classes = [f"class {code}" for code in range(max(y) + 1)]
-    return Dataset("t", np.zeros((len(y), 1)), np.array(y), classes, None, groups, ["x"], False)
+    return Dataset(
+        "t", np.arange(len(y))[:, None], np.array(y), classes, None, groups, ["x"], False
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,26 +1,12 @@
 """What a study file that compares kernels may say."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from qkfail.experiments.data import DataSettings
-from qkfail.experiments.splits import SplitSettings
-from qkfail.settings import Section, beside_study_file
+from qkfail.experiments.definition import AnyStudy, KernelSpec, Penalty, ascending
+from qkfail.settings import Section
 
-
-def _locate(spec: str, info: ValidationInfo) -> str:
-    spec = spec.strip()
-    is_file = spec.lower().endswith((".qasm", ".qasm3"))
-    return str(beside_study_file(spec, info)) if is_file else spec.lower()
-
-
-def _ascending(values: list[float]) -> list[float]:
-    return sorted(set(values))
-
-
-KernelSpec = Annotated[str, AfterValidator(_locate)]
-Penalty = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 
 
@@ -44,12 +30,6 @@ class AlignmentSettings(Section):
     bandwidth: bool = False
 
 
-class SelectionSettings(Section):
-    C: Annotated[list[Penalty], AfterValidator(_ascending)] = Field(
-        default=[10.0**power for power in range(-1, 8)], min_length=1
-    )
-
-
 class ExtraCurve(Section):
     kernel: KernelSpec
     trained: bool = False
@@ -57,7 +37,7 @@ class ExtraCurve(Section):
 
 
 class CurveSettings(Section):
-    sizes: Annotated[list[Fraction], AfterValidator(_ascending)] = Field(
+    sizes: Annotated[list[Fraction], AfterValidator(ascending)] = Field(
         default=[tenths / 10 for tenths in range(1, 11)], min_length=1
     )
     repeats: int = Field(default=5, ge=1)
@@ -65,14 +45,10 @@ class CurveSettings(Section):
     extra: list[ExtraCurve] = Field(default_factory=list)
 
 
-class Study(Section):
-    title: str | None = None
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    data: DataSettings = DataSettings()
-    splits: SplitSettings = SplitSettings()
+class Study(AnyStudy):
+    kind: Literal["comparison"] = "comparison"
     kernels: KernelSettings
     alignment: AlignmentSettings = AlignmentSettings()
-    selection: SelectionSettings = SelectionSettings()
     curves: CurveSettings = CurveSettings()
 
     @model_validator(mode="after")

@@ -1,12 +1,10 @@
 """The results in plain words. Every claim is computed."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from qkfail.experiments.comparison import published
 from qkfail.experiments.comparison.outcome import Model, Outcome, validation_means
-from qkfail.experiments.notation import percent, power_of_ten
+from qkfail.experiments.notation import Finding, percent, power_of_ten, signed_points
 from qkfail.experiments.splits import Split
 
 NO_GROUPS = (
@@ -14,12 +12,6 @@ NO_GROUPS = (
     "sets (one specimen, one load path, one patient), these scores are too high: name the column "
     "with --group to hold such sets out whole."
 )
-
-
-@dataclass(frozen=True)
-class Finding:
-    lead: str
-    detail: str
 
 
 def findings(outcome: Outcome) -> list[Finding]:
@@ -142,11 +134,10 @@ def _alignment(outcome: Outcome) -> Finding | None:
     ends = [outcome.rows("alignment", split, c.name).alignment.iloc[[0, -1]] for c in trained]
     before, after = np.mean(ends, axis=0)
     best = validation_means(outcome.results, split).max()
-    gain = 100 * np.mean([best[c.name] - best[fixed[c.spec].name] for c in trained])
-    change = f"{gain:+z.1f}".replace("-", "\N{MINUS SIGN}")
+    gain = np.mean([best[c.name] - best[fixed[c.spec].name] for c in trained])
     scope = f"Averaged over {len(trained)} circuits on" if len(trained) > 1 else "On"
     return Finding(
-        f"Training the circuits changes validation accuracy by {change} points.",
+        f"Training the circuits changes validation accuracy by {signed_points(gain)} points.",
         f"{scope} the random split, it takes the kernel-target alignment from {before:.3f} to "
         f"{after:.3f}. Each kernel is compared at its best C.",
     )

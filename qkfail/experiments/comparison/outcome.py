@@ -9,9 +9,9 @@ import pandas as pd
 from qkfail.experiments.comparison.candidates import BASELINE, Candidate
 from qkfail.experiments.comparison.plan import Plan
 from qkfail.experiments.notation import GAMMA, power_of_ten
+from qkfail.experiments.scoring import tested_interval
 from qkfail.experiments.splits import Split
 from qkfail.kernels import Kernel
-from qkfail.learning.metrics import accuracy_interval
 
 Kernels = dict[tuple[str, Candidate], Kernel]  # after training, by the split's name
 
@@ -71,9 +71,7 @@ class Outcome:
 
     def interval(self, split: Split, model: Model | None) -> tuple[float, float]:
         """The 95% interval of the test accuracy."""
-        test, groups = self.test(split, model), self.plan.data.groups
-        count = len(split.test if groups is None else set(groups[split.test]))
-        return accuracy_interval(test.accuracy, test.accuracy_stderr, count)
+        return tested_interval(self.plan.data, split, self.test(split, model))
 
     def best(self, split: Split, quantum: bool | None = None) -> Model | None:
         """The winner among the quantum kernels, the classical ones, or all."""

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from qiskit import QuantumCircuit
 
 from qkfail.errors import InputError
 from qkfail.experiments.comparison import published
 from qkfail.experiments.comparison.candidates import Candidate, make_candidates
 from qkfail.experiments.comparison.definition import Study
+from qkfail.experiments.comparison.work import sound_gram
 from qkfail.experiments.data import Dataset, Scaling, fit_scaling, load_dataset
 from qkfail.experiments.splits import Split, make_splits
-from qkfail.learning.solver import require_psd
 
 _PROBED_ROWS = 200
 _MATRICES_IN_A_TASK = 7  # the Gram matrix, a fold's part of it, and the solver's copies
@@ -62,9 +61,6 @@ def make_plan(study: Study, built_in: bool = False) -> Plan:
         )
     left_out = [candidate.name for candidate in candidates if candidate not in usable]
     plan = Plan(study, data, make_splits(data, study.splits, study.seed), usable, left_out)
-    for split in plan.splits:
-        if not np.ptp(data.X[split.train], axis=0).any():
-            raise InputError(f"no feature of {data.name} varies among the training rows")
     for candidate in usable:
         try:
             _check(candidate, plan)
@@ -87,7 +83,7 @@ def _check(candidate: Candidate, plan: Plan) -> None:
     if not candidate.quantum:
         split = plan.splits[0]
         rows = split.train[:: max(len(split.train) // _PROBED_ROWS, 1)]
-        require_psd(candidate.kernel(plan.scaling(split, False)(plan.data.X[rows])))
+        sound_gram(candidate.kernel, plan.scaling(split, False)(plan.data.X[rows]))
     elif candidate.trained and not (
         trainable["theta"].value.size or plan.study.alignment.bandwidth
     ):

@@ -19,13 +19,8 @@ from qkfail.experiments.comparison.outcome import (
     validation_means,
 )
 from qkfail.experiments.comparison.plan import Plan
-from qkfail.experiments.comparison.work import (
-    Points,
-    Row,
-    cross_validate,
-    fit_and_test,
-    train_kernel,
-)
+from qkfail.experiments.comparison.work import cross_validate, fit_and_test, train_kernel
+from qkfail.experiments.scoring import Points, Row, scaled_points
 from qkfail.experiments.splits import Split, draw_rows
 from qkfail.experiments.tasks import Runner, Task
 from qkfail.learning.metrics import SCORES
@@ -173,10 +168,7 @@ def _test_job(
 
 
 def _points(plan: Plan, split: Split, candidate: Candidate | None, test: bool = False) -> Points:
-    data, rows = plan.data, split.test if test else split.train
-    X = plan.scaling(split, candidate is not None and candidate.quantum)(data.X[rows])
-    groups = data.groups[rows] if test and data.groups is not None else None
-    return Points(X, data.y[rows], data.positive, groups)
+    return scaled_points(plan.data, split, candidate is not None and candidate.quantum, test)
 
 
 def _cost(plan: Plan, candidate: Candidate | None) -> float:

@@ -5,12 +5,12 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from qkfail.experiments.comparison import published
 from qkfail.experiments.comparison.colours import model_look, shade
 from qkfail.experiments.comparison.outcome import Outcome
-from qkfail.experiments.notation import percent
+from qkfail.experiments.pictures import accuracy_figure
 from qkfail.experiments.style import (
     GREY,
     INK,
@@ -24,28 +24,18 @@ def headline_figure(outcome: Outcome) -> Figure:
     """Each family's chosen model on the test rows, with a 95% interval."""
     splits = outcome.plan.splits
     names = [model.candidate.family for model in outcome.chosen[splits[0].name]]
-    figure, panels = split_panels(splits, 1.9 + 0.5 * len(names))
-    for panel, split in zip(panels, splits, strict=True):
-        for row, model in enumerate([*outcome.chosen[split.name], None]):
-            test, look = outcome.test(split, model), model_look(outcome, model)
-            interval = outcome.interval(split, model)
-            panel.plot(interval, [row, row], color=look["color"], linewidth=2.5, alpha=0.55)
-            panel.plot(test.accuracy, row, "o", color=look["color"], markersize=10, clip_on=False)
-            panel.text(
-                test.accuracy, row - 0.22, percent(test.accuracy), ha="center", weight="bold"
+    marks = [
+        [
+            (
+                outcome.test(split, model).accuracy,
+                outcome.interval(split, model),
+                model_look(outcome, model)["color"],
             )
-        panel.grid(axis="x")
-        panel.grid(False, axis="y")
-        panel.spines.left.set_visible(False)
-        panel.tick_params(axis="y", length=0, labelsize=13)
-        panel.set_xlabel("Test accuracy")
-    first = panels[0]
-    first.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    first.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    first.set_xlim(min(first.get_xlim()[0], 0.9), 1.005)
-    first.set_yticks(range(len(names) + 1), [*names, "Nearest neighbour"])
-    first.set_ylim(len(names) + 0.45, -0.75)
-    return figure
+            for model in [*outcome.chosen[split.name], None]
+        ]
+        for split in splits
+    ]
+    return accuracy_figure(splits, [*names, "Nearest neighbour"], marks)
 
 
 def curves_figure(outcome: Outcome) -> Figure:

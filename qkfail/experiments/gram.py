@@ -1,0 +1,88 @@
+"""One kernel matrix from a user's table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from qkfail.checks import require_contrast
+from qkfail.errors import InputError, TooLargeError
+from qkfail.experiments.data import fit_scaling
+from qkfail.files import read_points
+from qkfail.kernels import Estimate, Kernel, QuantumKernel
+
+
+@dataclass(frozen=True)
+class Gram:
+    values: np.ndarray
+    stderr: np.ndarray  # of the entries before repair
+    summary: str
+
+
+def compute_gram(
+    kernel: Kernel,
+    table: Path,
+    against: Path | None = None,
+    *,
+    features: Sequence[str] | None = None,
+    scale: bool = False,
+    allow_flat: bool = False,
+) -> Gram:
+    """The matrix of `table` with itself, or of its rows against the training table `against`."""
+    training, names = read_points(against or table, features=features)
+    X = training if against is None else read_points(table, features=names)[0]
+    if scale:
+        scaling = fit_scaling(training, angles=True)
+        X, training = scaling(X), scaling(training)
+    if isinstance(kernel, QuantumKernel):
+        kernel.trainable(len(names))  # refuses an unused feature
+    if not (scale or allow_flat):
+        _require_scaled(kernel, training, against or table)
+
+    heading = (
+        f"{len(X):,} x {len(training):,} matrix from the columns {', '.join(names)}, "
+        f"{'scaled to [0, pi]' if scale else 'not scaled'}."
+    )
+    if kernel.is_exact:
+        values = kernel(X, training)
+        note = "The entries are exact: no shots, and nothing to correct or repair."
+        return Gram(values, np.broadcast_to(0.0, values.shape), f"{heading}\n{note}")
+    assert isinstance(kernel, QuantumKernel)
+    estimate = kernel.estimate(X, training)
+    return Gram(estimate.values, estimate.stderr, f"{heading}\n{_describe(estimate)}")
+
+
+def _require_scaled(kernel: Kernel, training: np.ndarray, table: Path) -> None:
+    extremes = training[[*training.argmin(axis=0), *training.argmax(axis=0)]]
+    if not (span := np.ptp(extremes, axis=0).max()) or span > 1:  # one point, or plainly not tiny
+        return
+    try:
+        if kernel.is_exact:
+            require_contrast(kernel(extremes))
+        else:
+            kernel.check_before_measuring(training)
+    except TooLargeError:
+        raise
+    except InputError:
+        other = (
+            "--bandwidth (1 keeps them)" if isinstance(kernel, QuantumKernel) else "a larger gamma"
+        )
+        raise InputError(
+            f"{table}: the values look unscaled, as raw strains are: no column spans more than "
+            f"{span:.3g}, so all entries would be nearly equal. Pass --scale, or {other}"
+        ) from None
+
+
+def _describe(estimate: Estimate) -> str:
+    spent = (
+        f"{estimate.shots:,} shots in all. "
+        f"The mean standard error of an entry is {estimate.stderr.mean():.2g}."
+    )
+    if (repair := estimate.repair) is None:
+        return f"{spent}\nNo repair: the matrix may not be positive semidefinite."
+    return (
+        f"{spent}\nRepair ({repair.method}) changed the training matrix by {repair.change:.1%} and "
+        f"kept {repair.rank:,} of {repair.rank + repair.dropped:,} directions. "
+        f"Its smallest eigenvalue was {repair.smallest_eigenvalue:.3g}."
+    )

@@ -1,0 +1,1 @@
+"""A study of one kernel under shot and device noise."""

@@ -1,0 +1,60 @@
+"""What a noise study's file may say."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, ValidationInfo
+
+from qkfail.experiments.definition import AnyStudy, KernelSpec
+from qkfail.settings import Section, beside_study_file
+
+
+def _locate(name: str, info: ValidationInfo) -> str:
+    """A profile, alone or as the device in a backend's name, lies beside the study file."""
+    if found := re.fullmatch(r"(\w\w+:)?(.+\.toml)(:[^:]*)?", name.strip(), re.IGNORECASE):
+        return f"{found[1] or ''}{beside_study_file(found[2], info)}{found[3] or ''}"
+    return name.strip().lower()
+
+
+Name = Annotated[str, AfterValidator(_locate)]
+Count = Annotated[int, Field(ge=1)]
+Part = Literal["gate", "relaxation", "readout"]
+Readout = Literal["exact", "m3", "none"]
+Depolarizing = Literal["single", "average", "split", "none"]
+# "clip" is "threshold" with new rows left as measured, which is what other libraries do.
+Repair = Literal["floor", "threshold", "clip", "tikhonov", "nearest", "none"]
+
+
+class BaseSettings(Section):
+    kernel: KernelSpec = "he2:6x3"
+    backend: Name = "emulator:fez:1024"
+    readout: Readout | None = None  # None: the backend's own
+    depolarizing: Depolarizing = "none"
+    repair: Repair = "floor"
+
+
+class SweepSettings(Section):
+    shots: list[Count] = Field(default_factory=list)
+    device: list[Name] = Field(default_factory=list)
+    noise_scale: list[Annotated[float, Field(ge=0)]] = Field(default_factory=list)
+    noise_parts: list[list[Part]] = Field(default_factory=list)
+    width: list[Count] = Field(default_factory=list)
+    readout: list[Readout] = Field(default_factory=list)
+    depolarizing: list[Depolarizing] = Field(default_factory=list)
+    repair: list[Repair] = Field(default_factory=list)
+
+
+class RepairTrial(Section):
+    """The base's repair against others, on a backend and with repeats of its own."""
+
+    backend: Name
+    repair: list[Repair] = Field(min_length=1)
+    repeats: Count = 5
+
+
+class Study(AnyStudy):
+    kind: Literal["noise"]
+    repeats: Count = 3
+    base: BaseSettings = BaseSettings()
+    sweeps: SweepSettings = SweepSettings()
+    trial: RepairTrial | None = None

@@ -1,0 +1,214 @@
+"""The figures of a noise study: its headline, and six panels for each sweep."""
+
+from collections.abc import Callable
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
+
+from qkfail.experiments.noise.protocol import Outcome
+from qkfail.experiments.noise.setting import Setting
+from qkfail.experiments.noise.sweeps import Sweep
+from qkfail.experiments.notation import power_of_ten
+from qkfail.experiments.pictures import Mark, accuracy_figure
+from qkfail.experiments.scoring import tested_interval
+from qkfail.experiments.splits import Split
+from qkfail.experiments.style import BLUE, GREY, INK, PALETTE, VERMILION, add_legend, new_figure
+
+_AXIS_TITLES = {"shots": "Shots", "noise_scale": "Multiple of calibrated noise", "width": "Qubits"}
+_NOISELESS: dict[str, Any] = {"color": INK, "linestyle": "--", "linewidth": 1.3}
+_CONTROL: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1.8}
+_SPLIT_LOOKS: list[dict[str, Any]] = [{"marker": "o"}, {"marker": "s", "markerfacecolor": "white"}]
+_SMALLEST_GAP = 1e-16  # round-off; a logarithmic axis cannot show zero
+_DECADES_OF_SPECTRUM = 6
+_POWERS = FuncFormatter(lambda value, _: power_of_ten(value))
+
+
+def headline_figure(outcome: Outcome) -> Figure:
+    plan = outcome.plan
+    shown = {"Noiseless": (plan.base.noiseless, INK), "With noise": (plan.base, BLUE)}
+    if (clipped := plan.base.treating(repair="clip")) in plan.settings and clipped != plan.base:
+        shown["With noise, peers' clipping"] = clipped, VERMILION
+    shown["No-signal control"] = plan.control, GREY
+
+    def marks(split: Split) -> list[Mark]:
+        neighbour = outcome.neighbour[split.name]
+        return [
+            *((outcome.mean(split, s), outcome.interval(split, s), c) for s, c in shown.values()),
+            (neighbour["accuracy"], tested_interval(plan.data, split, neighbour), GREY),
+        ]
+
+    names = [*shown, "Nearest neighbour"]
+    return accuracy_figure(plan.splits, names, [marks(split) for split in plan.splits])
+
+
+def sweep_figure(outcome: Outcome, sweep: Sweep) -> Figure:
+    splits = outcome.plan.splits
+    figure = new_figure(6.6 if sweep.numeric else max(5.6, 3.4 + 0.6 * len(sweep.levels)))
+    top = ([split.name for split in splits] * 2)[:2]  # one split fills both places
+    panels = figure.subplot_mosaic(
+        [[*top, "kernel_error"], ["n_support", "duality_gap", "spectrum"]]
+    )
+    draw = _Drawing(outcome, sweep)
+    for split, look in zip(splits, _SPLIT_LOOKS, strict=False):
+        draw.accuracy(panels[split.name], split, look)
+    draw.align([panels[split.name] for split in splits])
+    for name in ("kernel_error", "n_support", "duality_gap"):
+        draw.diagnostic(panels[name], name)
+    draw.spectrum(panels["spectrum"])
+    for name, panel in panels.items():
+        if name != "spectrum":
+            draw.level_axis(panel, labelled=name in (splits[0].name, "n_support"))
+        panel.set_title(panel.get_title("left"), fontsize=13)
+        panel.tick_params(labelsize=11)
+
+    colour = BLUE if sweep.numeric else INK
+    handles = [Line2D([], [], color=colour, ls="", **look) for look in _SPLIT_LOOKS[: len(splits)]]
+    handles += [Line2D([], [], **_NOISELESS), Line2D([], [], **_CONTROL)]
+    labels = [*(split.title for split in splits), "Noiseless", "No-signal control"]
+    return add_legend(figure, handles, labels)
+
+
+class _Drawing:
+    """Numbers run along the bottom, as curves in bands. Names run down the side, as dots."""
+
+    def __init__(self, outcome: Outcome, sweep: Sweep) -> None:
+        self.outcome, self.sweep = outcome, sweep
+        self.settings = [level.setting for level in sweep.levels]
+        count = len(self.settings)
+        if sweep.numeric:
+            self.places = np.array([level.position for level in sweep.levels])
+            self.colours = list(colormaps["viridis"](np.linspace(0.85, 0.1, count)))
+        else:
+            self.places = np.arange(count, dtype=float)
+            self.colours = [colour for colour, _ in zip(cycle(PALETTE), range(count))]
+
+    def accuracy(self, panel: Axes, split: Split, look: dict[str, Any]) -> None:
+        self._series(panel, split, "accuracy", look)
+        self._reference(panel, split, "accuracy", lambda setting: setting.noiseless, _NOISELESS)
+        self._reference(panel, split, "accuracy", lambda _: self.outcome.plan.control, _CONTROL)
+        for place, setting in zip(self.places, self.settings, strict=True):
+            if failure := self.outcome.failure(split, setting):
+                self._mark(panel, place, failure["status"])
+        new = f"new {self.outcome.plan.data.group_noun}s"
+        panel.set_title(f"Accuracy, {'random rows' if split.name == 'random' else new}")
+        self._value_axis(panel).set_major_formatter(PercentFormatter(1, decimals=0))
+        self._value_axis(panel).set_major_locator(MaxNLocator(self._ticks, steps=[1, 2, 5, 10]))
+
+    def align(self, panels: list[Axes]) -> None:
+        """Put the panels of accuracy on one scale."""
+        ends = np.array([self._value_axis(panel).get_data_interval() for panel in panels])
+        ends = ends[np.isfinite(ends)]
+        for panel in panels:
+            self._set(panel, lim=(ends.min(initial=0.9) - 0.03, 1.015))
+
+    def diagnostic(self, panel: Axes, name: str) -> None:
+        splits = self.outcome.plan.splits
+        for index, (split, look) in enumerate(zip(splits, _SPLIT_LOOKS, strict=False)):
+            self._series(panel, split, name, look, offset=0.3 * (index - (len(splits) - 1) / 2))
+        axis = self._value_axis(panel)
+        if name == "duality_gap":
+            self._set(panel, lim=(_SMALLEST_GAP / 5, 1e-5), scale="log")
+            axis.set_ticks([1e-14, 1e-10, 1e-6])
+            axis.set(major_formatter=_POWERS, minor_locator=NullLocator())
+            panel.set_title("Duality gap")
+            return
+        if name == "n_support":
+            self._reference(panel, splits[0], name, lambda setting: setting.noiseless, _NOISELESS)
+        self._set(panel, lim=(0, 1.1 * max(axis.get_data_interval()[1], 1e-3)))
+        axis.set_major_locator(MaxNLocator(self._ticks - 1, steps=[1, 2, 5, 10]))
+        panel.set_title("Support vectors" if name == "n_support" else "Kernel error")
+
+    def spectrum(self, panel: Axes) -> None:
+        lines = [(self.sweep.base.noiseless, _NOISELESS)]
+        for level, colour in reversed([*zip(self.sweep.levels, self.colours, strict=True)]):
+            lines.append((level.setting, {"color": colour, "lw": 1.7, "label": level.label}))
+        largest = 1.0
+        for setting, look in lines:
+            first_repeat = self.outcome.records[self.outcome.plan.splits[0].name, setting][0]
+            if "spectrum" in first_repeat:
+                ranks, values = np.transpose(first_repeat["spectrum"])
+                largest = max(largest, values[0])
+                panel.plot(ranks, values.clip(1e-12), **look)
+        panel.set(title="Spectrum", xscale="log", yscale="log", xlabel="Eigenvalue, largest first")
+        panel.set_ylim(largest / 10**_DECADES_OF_SPECTRUM, 2 * largest)
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set(major_locator=LogLocator(numticks=5), major_formatter=_POWERS)
+            axis.set_minor_locator(NullLocator())
+        panel.xaxis.label.set_fontsize(12)
+        if self.sweep.numeric and panel.get_legend_handles_labels()[0]:
+            panel.legend(loc="lower left", fontsize=10, labelspacing=0.2, handlelength=1.2)
+
+    def level_axis(self, panel: Axes, labelled: bool) -> None:
+        labels = [level.label for level in self.sweep.levels]
+        if self.sweep.numeric:
+            if self.sweep.name == "shots":
+                panel.set_xscale("log")
+            elif self.sweep.name == "noise_scale":  # logarithmic, but with room for zero
+                panel.set_xscale("symlog", linthresh=self.places[self.places > 0][0], linscale=0.4)
+            panel.set_xticks(self.places, labels)
+            panel.xaxis.set_minor_locator(NullLocator())
+            panel.set_xlabel(_AXIS_TITLES[self.sweep.name], size=12)
+            panel.update_datalim([(place, 0) for place in self.places], updatey=False)
+            panel.margins(x=0.08)
+            return
+        panel.set_yticks(self.places, labels if labelled else [""] * len(labels))
+        panel.set_ylim(len(labels) - 0.5, -0.5)
+        panel.tick_params(axis="y", length=0)
+        panel.grid(axis="x")
+
+    def _series(
+        self, panel: Axes, split: Split, name: str, look: dict[str, Any], offset: float = 0
+    ) -> None:
+        """The mean over repeats, and their range."""
+        repeats = [self.outcome.values(split, setting, name) for setting in self.settings]
+        means = np.array([self.outcome.mean(split, setting, name) for setting in self.settings])
+        low, high = np.array([(each.min(), each.max()) for each in repeats]).T + 0 * means
+        means, low, high = np.maximum([means, low, high], _SMALLEST_GAP)
+        if self.sweep.numeric:
+            panel.plot(self.places, means, color=BLUE, linewidth=1.7, markersize=6, **look)
+            panel.fill_between(self.places, low, high, color=BLUE, alpha=0.18, linewidth=0)
+            return
+        for row, (place, colour) in enumerate(zip(self.places + offset, self.colours, strict=True)):
+            panel.plot([low[row], high[row]], [place] * 2, color=colour, lw=4, alpha=0.4)
+            panel.plot(means[row], place, color=colour, markersize=7, **look)
+
+    def _reference(
+        self,
+        panel: Axes,
+        split: Split,
+        name: str,
+        beside: Callable[[Setting], Setting],
+        look: dict[str, Any],
+    ) -> None:
+        means = [self.outcome.mean(split, beside(setting), name) for setting in self.settings]
+        if self.sweep.numeric:
+            panel.plot(self.places, means, zorder=1, **look)
+        else:
+            panel.plot([means[0]] * 2, [-0.5, len(means) - 0.5], zorder=1, **look)
+
+    def _mark(self, panel: Axes, place: float, status: str) -> None:
+        look: dict[str, Any] = {"color": VERMILION, "size": 11, "ha": "center", "va": "center"}
+        look["bbox"] = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+        if self.sweep.numeric:
+            panel.text(
+                place, 0.5, status, transform=panel.get_xaxis_transform(), rotation=90, **look
+            )
+        else:
+            panel.text(0.5, place, status, transform=panel.get_yaxis_transform(), **look)
+
+    @property
+    def _ticks(self) -> int:
+        return 6 if self.sweep.numeric else 4
+
+    def _value_axis(self, panel: Axes) -> Any:
+        return panel.yaxis if self.sweep.numeric else panel.xaxis
+
+    def _set(self, panel: Axes, **properties: Any) -> None:
+        axis = self._value_axis(panel).axis_name
+        panel.set(**{axis + name: value for name, value in properties.items()})

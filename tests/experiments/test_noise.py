@@ -1,0 +1,228 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.preprocessing import MinMaxScaler
+from sklearn.svm import SVC
+
+from qkfail import HE2, ConvergenceError, InputError, QuantumKernel
+from qkfail.backends import Emulator, Shots
+from qkfail.experiments import run_study, scoring
+from qkfail.experiments.noise.definition import Study
+from qkfail.experiments.noise.findings import findings
+from qkfail.experiments.noise.plan import make_plan
+from qkfail.experiments.noise.protocol import run_protocol
+from qkfail.experiments.noise.recording import record
+from qkfail.experiments.study import find_study
+from qkfail.experiments.tasks import Runner
+from qkfail.kernels import AllPairs
+from qkfail.settings import read_settings
+
+STUDY = {
+    "kind": "'noise'",
+    "repeats": "2",
+    "data": "{ table = 'table.csv' }",
+    "splits": "{ folds = 3 }",
+    "selection": "{ C = [1, 100] }",
+    "base": "{ kernel = 'he2:2x2', backend = 'shots:64' }",
+}
+ON_CHIP = "{ kernel = 'he2:2x2', backend = 'emulator:chip.toml:256' }"
+CHIP = "[device]\nqubits = 3\ntwo_qubit_error = 0.02\none_qubit_error = 0.002\nread_1_as_0 = 0.01"
+
+
+@pytest.fixture
+def write(tmp_path, table):
+    (tmp_path / "chip.toml").write_text(CHIP)
+
+    def write(rows=table, **changes):
+        rows.to_csv(tmp_path / "table.csv", index=False)
+        lines = (f"{key} = {value}\n" for key, value in (STUDY | changes).items() if value)
+        (file := tmp_path / "noisy.toml").write_text("".join(lines))
+        return file
+
+    return write
+
+
+@pytest.fixture
+def run(tmp_path, write):
+    def run(*rows, **changes):
+        plan = make_plan(read_settings(write(*rows, **changes), Study))
+        (store := tmp_path / "store").mkdir(exist_ok=True)
+        return run_protocol(plan, Runner(store, 1, lambda *progress: None))
+
+    return run
+
+
+@pytest.mark.parametrize("scheme", [AllPairs(), AllPairs("tikhonov", "split")])
+def test_a_recording_answers_as_its_backend(scheme):
+    X = np.random.default_rng(0).uniform(0, 3, (30, 2))[[*range(30), 0, 25]]
+    backend = Emulator({"qubits": 2, "two_qubit_error": 0.03, "read_0_as_1": 0.02}, 200, seed=1)
+    direct, replayed = (
+        QuantumKernel(HE2(2, 2), source, scheme).estimate(X[20:], X[:20])
+        for source in (backend, record(HE2(2, 2), backend, X))
+    )
+    assert replayed.values == pytest.approx(direct.values, abs=1e-10)
+    assert replayed.stderr == pytest.approx(direct.stderr, abs=1e-10)
+
+
+def test_floor_and_clipping_match_numpy_and_scikit_learn(run):
+    outcome = run(sweeps="{ repair = ['clip'] }")
+    plan = outcome.plan
+    split, y = plan.splits[0], plan.data.y
+    X = MinMaxScaler((0, np.pi)).fit(plan.data.X[split.train]).transform(plan.data.X)
+    # A pair's shots hang on every bit of its angles.
+    train, test = (scoring.scaled_points(plan.data, split, True, t).X for t in (False, True))
+    assert test == pytest.approx(X[split.test])
+    for repeat in range(2):
+        raw = QuantumKernel(HE2(2, 2), Shots(64, seed=repeat), AllPairs(repair=None))
+        values, vectors = np.linalg.eigh(raw(train))
+        floor, clip = (outcome.records["random", x.setting][repeat] for x in plan.sweeps[0].levels)
+
+        kept = vectors[:, values > -values[0]]
+        gram, rows = (matrix @ kept @ kept.T for matrix in (raw(train), raw(test, train)))
+        search = GridSearchCV(
+            SVC(kernel="precomputed", tol=1e-8), {"C": [1, 100]}, cv=PredefinedSplit(split.folds)
+        ).fit(gram, y[split.train])
+        assert (floor["C"], floor["rank"]) == (search.best_params_["C"], kept.shape[1])
+        assert floor["accuracy"] == search.score(rows, y[split.test])
+        errors = (gram - QuantumKernel(HE2(2, 2))(train))[~np.eye(len(gram), dtype=bool)]
+        assert floor["kernel_error"] == pytest.approx(np.sqrt(np.mean(errors**2)))
+        assert floor["smallest_eigenvalue"] == pytest.approx(values[0])
+
+        peer = SVC(kernel="precomputed", C=clip["C"], tol=1e-8)
+        peer.fit(vectors * values.clip(0) @ vectors.T, y[split.train])
+        assert clip["accuracy"] == peer.score(raw(test, train), y[split.test])
+        assert clip["n_support"] == len(peer.support_)
+
+
+def test_test_rows_influence_no_choice(run, table):
+    spoiled = table.drop(columns="group")
+    first = run(spoiled)
+    spoiled.loc[first.plan.splits[0].test, ["a", "b"]] *= -7
+    one, other = (o.results.query("sweep == 'base'") for o in (first, run(spoiled)))
+    assert one[["C", "validation_accuracy"]].equals(other[["C", "validation_accuracy"]])
+    assert not one.accuracy.equals(other.accuracy)
+
+
+def test_the_control_learns_nothing(run, table):
+    outcome = run(table.assign(failed=table.a > table.a.median()), repeats="8")
+    for split in outcome.plan.splits:
+        assert outcome.mean(split, outcome.plan.base) > 0.85
+        assert outcome.mean(split, outcome.plan.control) == pytest.approx(0.5, abs=0.13)
+
+
+def test_a_penalty_that_cannot_be_solved_is_left_out_and_reported(run, monkeypatch):
+    def failing(gram, y, Cs, fit_path=scoring.fit_path, **options):
+        if max(Cs) > 1:
+            raise ConvergenceError("too hard")
+        return fit_path(gram, y, Cs, **options)
+
+    monkeypatch.setattr(scoring, "fit_path", failing)
+    outcome = run()
+    assert set(outcome.results.C.dropna()) == {1}
+    assert "In 10 of 10 runs the solver could not" in findings(outcome)[-1].detail
+
+
+def test_every_sweep_is_reported_failures_are_marked_and_a_rerun_resumes(write, tmp_path):
+    sweeps = (
+        "{ shots = [16, 4096], noise_scale = [0, 60], noise_parts = [['readout']], width = [3], "
+        "depolarizing = ['average'], repair = ['none'] }"
+    )
+    trial = "{ backend = 'shots:32', repair = ['clip'], repeats = 3 }"
+    file = write(base=ON_CHIP, sweeps=sweeps, trial=trial, title="'<i>mine'")
+    done = run_study(file, tmp_path / "out", jobs=1)
+    tests = pd.read_csv(done.table, dtype={"level": str}).query("stage == 'test'")
+    error = tests.groupby(["sweep", "level"]).measured_error.mean()
+    assert error["shots", "16"] > error["shots", "256"] > error["shots", "4,096"]
+    assert error["noise_scale", "0"] < error["noise_scale", "1"]
+    assert error["noise_parts", "Readout only"] < error["noise_parts", "All three"]
+    assert error["correction", "Readout + average"] < error["correction", "Readout"]
+    failed = tests[tests.status.notna() & (tests.status != "solved")]
+    assert set(zip(failed.level, failed.status, strict=True)) == {
+        ("60", "no signal"),
+        ("No repair", "no certificate"),
+    }
+    assert failed.accuracy.isna().all()
+
+    page = done.report.read_text("utf-8")
+    assert len(re.findall('<section id="sweep-', page)) == 7
+    assert "no signal is left on the diagonal" in page
+    assert "nothing here ran on hardware" in page
+    assert not re.search(r"<i>mine|\bnan\b", re.sub(r'"data:[^"]*"', "", page))
+    trials = tests.query("sweep == 'trial' and split == 'random'").groupby("level").accuracy.mean()
+    gain = 100 * (trials["Noise floor"] - trials["Peers' clipping"])
+    assert f"{gain:+z.1f} points against peers".replace("-", "\N{MINUS SIGN}") in page
+
+    def tasks_to_run():
+        plan, calls = make_plan(read_settings(file, Study)), []
+        run_protocol(plan, Runner(tmp_path / "out" / "tasks", 1, lambda *call: calls.append(call)))
+        return calls[0][2] - calls[0][1]
+
+    assert tasks_to_run() == 0
+    (tmp_path / "chip.toml").write_text(CHIP.replace("0.02", "0.03"))
+    assert tasks_to_run() == 2 * 7  # on both splits, all that was measured on the chip
+
+
+def test_a_base_without_signal_and_a_table_without_groups_get_a_report(write, table, tmp_path):
+    (tmp_path / "loud.toml").write_text(f"noise_scale = 60.0\n{CHIP}")
+    base, sweeps = (
+        "{ kernel = 'he2:2x2', backend = 'loud.toml' }",
+        "{ shots = [8], repair = ['clip'] }",
+    )
+    file = write(table.drop(columns="group"), base=base, repeats="1", sweeps=sweeps)
+    done = run_study(file, tmp_path / "out", jobs=1)
+    assert "gives no result (no signal)" in done.report.read_text("utf-8")
+    assert re.search(r"Base +no signal", done.summary)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"kind": None}, 'must start with kind = "noise"'),
+        ({"kind": "'nose'"}, "kind should be 'comparison' or 'noise'"),
+        ({"sweeps": "{ shot = [1] }"}, "did you mean 'sweeps.shots'"),
+        ({"sweeps": "{ shots = [0] }"}, "sweeps.shots should be greater than or equal to 1"),
+        ({"sweeps": "{ repair = ['flor'] }"}, "sweeps.repair should be 'floor'"),
+        ({"sweeps": "{ device = ['fez'] }"}, "the shots backend takes no device"),
+        ({"sweeps": "{ noise_scale = [0] }"}, "the shots backend takes no noise_scale"),
+        ({"base": "{ backend = 'shots:0' }"}, "shots must be a whole number"),
+        ({"base": "{ backend = 'statevector' }"}, "no noise to study"),
+        ({"base": "{ kernel = 'rbf', backend = 'shots' }"}, "needs a quantum kernel"),
+        ({"base": "{ kernel = 'iqp:1x2', backend = 'shots' }"}, "kernel iqp:1x2: .*unused"),
+        ({"base": ON_CHIP, "sweeps": "{ width = [4] }"}, "needs 4 qubits, but .*chip.toml has 3"),
+        ({"base": "{ kernel = 'product:45', backend = 'shots' }"}, "memory"),
+    ],
+)
+def test_a_fault_gets_one_line_before_any_work(write, tmp_path, changes, message):
+    with pytest.raises(InputError, match=message) as raised:
+        run_study(write(**changes), tmp_path / "out")
+    assert "\n" not in str(raised.value)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_example_finds_its_files(repository):
+    plan = make_plan(read_settings(repository / "experiments" / "spirals-noise.toml", Study))
+    assert [level.label for level in plan.sweeps[1].levels] == ["Torino", "Fez", "ring.toml"]
+
+
+def test_the_built_in_study_leaves_out_widths_too_small_for_a_table(table, tmp_path):
+    table.assign(**{f"c{i}": table.a * i for i in range(8)}).to_csv(tmp_path / "t.csv", index=False)
+    study = read_settings(find_study("noise"), Study)
+    data = study.data.overridden(tmp_path / "t.csv", None, None)
+    assert make_plan(study.model_copy(update={"data": data}), True).left_out == ["he2:3x3"]
+
+
+def test_the_noise_floor_beats_clipping_by_three_points_on_the_papers_split(tmp_path):
+    plan = make_plan(read_settings(find_study("noise"), Study))
+    trial, split = plan.sweeps[-1], plan.splits[0]
+    assert (len(split.train), len(split.test), trial.base.repeats) == (1568, 392, 5)
+
+    class Trial(type(plan)):
+        settings = tuple(level.setting for level in trial.levels)
+
+    only = Trial(**vars(plan) | {"splits": [split]})
+    outcome = run_protocol(only, Runner(tmp_path, 1, lambda *progress: None))
+    floor, threshold, clip = (outcome.mean(split, setting) for setting in only.settings)
+    assert floor >= max(threshold, clip) + 0.03
