@@ -31,3 +31,7 @@ class LedgerError(QkfailError, RuntimeError):
 
 class PendingError(QkfailError):
     """The jobs are sent but unfinished. The same call collects them later."""
+
+
+class SchemeError(InputError):
+    """A measurement scheme does not hold for these points."""

@@ -8,6 +8,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterExpression, ParameterVector
 
+from qkfail.backends import tallies
 from qkfail.backends.compilation import Compiled
 from qkfail.backends.device import DeviceSource
 from qkfail.backends.noise import Noise
@@ -53,11 +54,11 @@ class Aer(DeviceSimulator):
         require_memory(16 * 2**width, f"a state of {width} qubits", "use fewer qubits")
         return self._remembered(job, self._run)
 
-    def _run(self, job: Job) -> Iterator[tuple[float, float]]:
+    def _run(self, job: Job) -> Iterator[tuple[Any, Any]]:
         assert job.shots
         pairs, width = job.pairs, job.pairs.circuit.width
         compiled, noise = self.compile(pairs.circuit), self.noise(width)
-        runner = _runner(compiled, noise)
+        runner = _runner(compiled, noise, pairs.is_alone)
         if noise.device.noise_model is None:
             readout = self._calibrate(job, compiled.qubits, calibration_shots(job.shots))
         elif noise != Noise(noise.device):
@@ -71,18 +72,32 @@ class Aer(DeviceSimulator):
             batch = slice(start, start + size)
             values = np.hstack([pairs.rows[pairs.first[batch]], pairs.rows[pairs.second[batch]]])
             keys = job.keys[batch].tolist()
-            if runner.gives_distributions(job.shots):
+            if not runner.gives_distributions(job.shots):
+                for row, key in zip(values, keys, strict=True):
+                    yield _from_counts(job.outcome, *runner.counts(row, job.shots, key), readout)
+            elif job.outcome == "zero":
                 for read, key in zip(runner.distributions(values), keys, strict=True):
                     yield readout.from_distribution(read, job.shots, key)
             else:
-                for row, key in zip(values, keys, strict=True):
-                    yield readout.from_counts(*runner.counts(row, job.shots, key))
+                chances = tallies.class_chances(job.outcome, runner.distributions(values))
+                yield from zip(*job.drawn([(batch, chances)], readout), strict=True)
+
+
+def _from_counts(
+    outcome: str, strings: np.ndarray, counts: np.ndarray, readout: Readout
+) -> tuple[Any, Any]:
+    if outcome == "zero":
+        return readout.from_counts(strings, counts)
+    bits = strings.repeat(counts).astype(">u8").view(np.uint8).reshape(1, -1, 8)
+    tally = tallies.tally_of(outcome, bits, len(readout.rates))
+    mean, variance = tallies.estimate(outcome, tally, counts.sum(), readout)
+    return mean[0], variance[0]
 
 
 class _Runner:
     """One compiled circuit on an Aer simulator with the noise of its qubits."""
 
-    def __init__(self, compiled: Compiled, noise: Noise) -> None:
+    def __init__(self, compiled: Compiled, noise: Noise, alone: bool) -> None:
         from qiskit_aer import AerSimulator
 
         self._width = len(compiled.qubits)
@@ -93,7 +108,7 @@ class _Runner:
         self._model = noise.device.noise_model or patch_noise_model(compiled, noise)
         # By default Aer fuses gates only in wide circuits, but narrow noisy ones gain most.
         self._simulator = AerSimulator(noise_model=self._model, fusion_threshold=1)
-        self._circuit, self._angles = _with_plain_angles(compiled)
+        self._circuit, self._angles = _with_plain_angles(compiled, alone)
 
     def gives_distributions(self, shots: int) -> bool:
         """A density matrix costs as much as 2^width shots' trajectories."""
@@ -107,9 +122,7 @@ class _Runner:
         method = "density_matrix" if self._has_gate_noise else "statevector"
         result = self._result(circuit, values, shots=1, method=method)
         read = np.array([result.data(i)["probabilities"] for i in range(len(values))])
-        for qubit, matrix in enumerate(self._misread):
-            read = matrix @ read.reshape(-1, 2, 2**qubit)
-        return read.reshape(len(values), -1)
+        return tallies.per_qubit(self._misread, read)
 
     def counts(self, row: np.ndarray, shots: int, key: int) -> tuple[np.ndarray, np.ndarray]:
         return self._sample(self._circuit, row[None], shots, key)
@@ -152,17 +165,18 @@ class _Runner:
 _runner = lru_cache(maxsize=8)(_Runner)
 
 
-def _with_plain_angles(compiled: Compiled) -> tuple[QuantumCircuit, Expressions]:
+def _with_plain_angles(compiled: Compiled, alone: bool) -> tuple[QuantumCircuit, Expressions]:
     """Give each angle its own parameter, since Aer evaluates expressions one value at a time."""
+    steps = compiled.halves(alone).data
     expressions = [
         angle
-        for step in compiled.circuit.data
+        for step in steps
         for angle in step.params
         if isinstance(angle, ParameterExpression) and angle.parameters
     ]
     fresh = iter(ParameterVector("angle", len(expressions)))
     circuit = QuantumCircuit(len(compiled.qubits))
-    for step in compiled.circuit.data:
+    for step in steps:
         operation = step.operation
         if operation.is_parameterized():
             angles = [next(fresh) if getattr(a, "parameters", None) else a for a in step.params]

@@ -40,12 +40,17 @@ class Compiled:
     @cached_property
     def circuit(self) -> QuantumCircuit:
         """Both halves with a barrier between them, unmeasured."""
+        return self.halves(alone=False)
+
+    def halves(self, alone: bool) -> QuantumCircuit:
         names = iter(self.parameters)
         first, second = (
             half.circuit.assign_parameters({p: next(names) for p in half.parameters}, strict=False)
             for half in (self.compute, self.uncompute)
         )
         circuit = QuantumCircuit(len(self.qubits)).compose(first)
+        if alone:
+            return circuit
         circuit.barrier()
         return circuit.compose(second)
 
@@ -64,7 +69,11 @@ def candidate_places(
     chip = chip_of(device)
     placements, shape = _fitting_shape(chip, template)
     routed = _route(template, shape)
-    return routed, chip.working[placements], chip.costs(placements, listed_gates(routed))
+    costs = chip.costs(placements, listed_gates(routed))
+    # Renumber the wires so that, after the first half, wire q holds the template's qubit q.
+    ends = routed.layout.final_index_layout() if routed.layout else range(template.width)
+    renumbered = QuantumCircuit(template.width).compose(routed, np.argsort(ends).tolist())
+    return renumbered, chip.working[placements[:, ends]], costs
 
 
 def compile_at(

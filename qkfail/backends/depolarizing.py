@@ -55,6 +55,11 @@ def equalized(patch: Result, is_check: np.ndarray, width: int) -> Result:
     return corrected(patch, width, signal, signal)
 
 
+def require_signal(gram: Result, width: int) -> None:
+    signal_of(gram[np.diag_indices(len(gram.mean))], width, "average")
+    require_distinguishable(gram)
+
+
 def require_distinguishable(gram: Result) -> None:
     """Relaxation and lopsided readout fill the diagonal too, and every other entry with it."""
     count, diagonal = len(gram.mean), gram.mean.diagonal()

@@ -7,11 +7,12 @@ simulations and a matrix product, not N^2 / 2 simulations.
 
 import hashlib
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import numpy as np
 
+from qkfail.backends import tallies
 from qkfail.backends.compilation import Compiled
 from qkfail.backends.device import DeviceSource
 from qkfail.backends.noise import Noise
@@ -25,7 +26,7 @@ from qkfail.backends.sampling import Job
 from qkfail.checks import one_of
 from qkfail.errors import InputError
 from qkfail.memory import require_memory
-from qkfail.simulation.channels import Channel, product_effects
+from qkfail.simulation.channels import Channel, diagonal_effects
 from qkfail.simulation.overlaps import pair_blocks, renumbered
 
 _BLOCK_ENTRIES = 2**22
@@ -67,18 +68,18 @@ class Emulator(DeviceSimulator):
         return *super()._conditions(), one_of(self.packed, "packed", (True, False))
 
     def _measure(self, job: Job) -> tuple[np.ndarray, np.ndarray]:
-        self._require_factorisable(
-            job.pairs, 2**job.pairs.circuit.width if self.readout == "m3" else 3
-        )
+        width = job.pairs.circuit.width
+        effects = 2**width if self.readout == "m3" or job.pairs.is_alone else width + 3
+        self._require_factorisable(job.pairs, effects)
         if self.packed:  # a pair's patch depends on its batch, so it is kept, as in a ledger
             return self._remembered(job, self._rehearse)
         return self._on_patch(
             job, self.compile(job.pairs.circuit), calibration_shots(job.shots or 0)
         )
 
-    def _rehearse(self, job: Job) -> Iterator[tuple[float, float]]:
+    def _rehearse(self, job: Job) -> Iterator[tuple[Any, Any]]:
         patches = pack(self._device_for(job.pairs.circuit.width), job.pairs.circuit)
-        return zip(*(part.tolist() for part in rehearse(job, patches, self._on_patch)), strict=True)
+        return zip(*rehearse(job, patches, self._on_patch), strict=True)
 
     def _on_patch(
         self, job: Job, compiled: Compiled, calibration: int
@@ -86,6 +87,9 @@ class Emulator(DeviceSimulator):
         pairs, noise = job.pairs, self.noise(len(compiled.qubits))
         calibrated = self._calibrate(job, compiled.qubits, calibration)
         rates = noise.readout_rates(compiled.qubits)
+        if job.outcome != "zero":
+            classes = tallies.classes_of(job.outcome, len(rates))
+            return job.drawn(_expectations(pairs, compiled, noise, classes), calibrated)
         if self.readout == "m3" and job.shots:
             return _sample_outcomes(job, compiled, noise, calibrated)
 
@@ -114,7 +118,8 @@ class Emulator(DeviceSimulator):
         if width > self._device.width:
             self.compile(pairs.circuit)  # which says that the circuit is too wide
         require_memory(
-            8 * 4**width * (2 * len(pairs.rows) + 5 * effects) + 32 * _BLOCK_ENTRIES,
+            8 * 4**width * (2 * (1 if pairs.is_alone else len(pairs.rows)) + 5 * effects)
+            + 32 * _BLOCK_ENTRIES,
             f"emulating {len(pairs.rows):,} points on {width} qubits",
             "use fewer qubits or points, or the Aer backend",
         )
@@ -142,8 +147,7 @@ def _sample_outcomes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """M3 needs the outcomes themselves, so each has its own effect."""
     assert job.shots
-    qubits = np.arange(len(compiled.qubits))
-    scores = np.eye(2)[np.arange(2 ** len(qubits))[:, None] >> qubits & 1]
+    scores = tallies.classes_of("distribution", len(compiled.qubits))
     answers = [
         readout.from_distribution(distribution, job.shots, key)
         for part, values in _expectations(job.pairs, compiled, noise, scores)
@@ -154,14 +158,15 @@ def _sample_outcomes(
 
 
 def _moments(pairs: Pairs, compiled: Compiled, noise: Noise, scores: np.ndarray) -> np.ndarray:
-    """(scores, pairs)."""
+    """(scores, pairs): the mean product of `scores[s, qubit, bit read]`."""
     digest = hashlib.sha256()
     for array in pairs.rows, pairs.first, pairs.second, scores:
         digest.update(np.ascontiguousarray(array).data)
     key = pairs.circuit, noise, digest.digest()
     if (moments := _last_moments.get(key)) is None:
         _last_moments.clear()
-        parts = [values for _, values in _expectations(pairs, compiled, noise, scores)]
+        products = np.array([reduce(np.kron, each[::-1]) for each in scores])
+        parts = [values for _, values in _expectations(pairs, compiled, noise, products)]
         moments = np.concatenate(parts).T.copy()
         if len(pairs) <= _MAX_REMEMBERED_PAIRS:
             _last_moments[key] = moments
@@ -171,10 +176,16 @@ def _moments(pairs: Pairs, compiled: Compiled, noise: Noise, scores: np.ndarray)
 def _expectations(
     pairs: Pairs, compiled: Compiled, noise: Noise, scores: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Blocks of (pairs, scores): the mean product of `scores[s, qubit, bit read]`."""
+    """Blocks of (pairs, scores): the mean of `scores[s, bit string read]`."""
     compute, uncompute = _channels(compiled, noise)
     misread = confusion(noise.readout_rates(compiled.qubits))
-    final = product_effects(np.einsum("sqr,qrt->sqt", scores, misread))
+    final = diagonal_effects(tallies.per_qubit(misread.mT, scores.astype(float)))
+    if pairs.is_alone:
+        height = max(_BLOCK_ENTRIES // final.shape[1], 1)
+        used = np.flatnonzero(final.any(axis=0))
+        for part in (slice(start, start + height) for start in range(0, len(pairs), height)):
+            yield part, compute.states(pairs.rows[pairs.first[part]])[:, used] @ final[:, used].T
+        return
     computed, first = renumbered(pairs.first)
     states = compute.states(pairs.rows[computed])
     height = min(max(_BLOCK_ENTRIES // max(final.size, len(final) * len(states)), 1), 128)

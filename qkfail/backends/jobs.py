@@ -34,6 +34,7 @@ class JobSize:
     pairs: int
     patches: int
     shots: int
+    is_alone: bool  # half circuits, which have no diagonal to check
 
     @property
     def checks(self) -> int:
@@ -43,7 +44,7 @@ class JobSize:
     @property
     def bindings(self) -> int:
         """Of the packed circuit. Readout calibration adds `checks` more for each of 0 and 1."""
-        return self._data + self.checks
+        return self._data + (0 if self.is_alone else self.checks)
 
     @property
     def all_bindings(self) -> int:
@@ -66,22 +67,22 @@ class JobPlan:
 
 
 def split(
-    count: int, rows: np.ndarray, patches: Sequence[Compiled], shots: int, shrink: int = 1
+    count: int, pairs: Pairs, patches: Sequence[Compiled], shots: int, shrink: int = 1
 ) -> list[JobSize]:
-    """Equal jobs for `count` pairs of `rows`, `shrink` times smaller than they could be."""
+    """Equal jobs for `count` of the pairs, `shrink` times smaller than they could be."""
     if count == 0:
         return []
     width = min(len(patches), count)
     limit = min(
         _JOB_BINDINGS,
         _JOB_EXECUTIONS // shots,
-        _JOB_VALUES // (2 * width * len(varying_columns(rows))),
+        _JOB_VALUES // (2 * width * len(varying_columns(pairs.rows))),
         _MAX_INSTRUCTIONS // 2 // max(_instructions(patch) for patch in patches[:width]),
     )
     bindings = math.ceil(count / width)
     jobs = math.ceil(bindings / max(limit // shrink, 1))
     ends = [min(bindings * job // jobs * width, count) for job in range(jobs + 1)]
-    sizes = [JobSize(pairs, min(width, pairs), shots) for pairs in np.diff(ends).tolist()]
+    sizes = [JobSize(n, min(width, n), shots, pairs.is_alone) for n in np.diff(ends).tolist()]
     if max(size.all_bindings for size in sizes) * shots > _MAX_EXECUTIONS:
         raise InputError(
             f"{shots:,} shots do not fit in one job with their calibration: use at most "
@@ -133,6 +134,7 @@ def price_of(
 ) -> Price:
     """IBM's estimate, plus a cost for each binding, which IBM does not document."""
     length = max(_seconds(patch, device) for patch in patches[: size.patches])
+    length *= 1 if size.is_alone else 2
     executions, loads = size.all_bindings * size.shots, size.all_bindings * randomizations
     return Price(
         circuits=size.pairs,
@@ -161,4 +163,4 @@ def _seconds(patch: Compiled, device: Device) -> float:
     for name, qubits, _ in listed_gates(patch.compute.circuit):
         seconds = device.gates[name, tuple(patch.qubits[qubit] for qubit in qubits)].seconds
         clock[list(qubits)] = clock[list(qubits)].max() + seconds
-    return 2 * float(clock.max())
+    return float(clock.max())

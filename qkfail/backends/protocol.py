@@ -30,14 +30,18 @@ class Request:
     `order` overrides that for each entry: 1 puts the left row first, -1 the right one, and 0 says
     that the entry is not needed. Another `draw` is an independent measurement, and `repeats`
     multiplies the backend's shots.
+
+    `outcome` may also be "flips", the chance of at most 0, 1, ..., width ones. Without `right` the
+    left half is measured alone, for its "marginals" (each qubit's <Z>) or its "distribution".
     """
 
     left: Side
-    right: Side
+    right: Side | None
     paired: bool = False
     order: np.ndarray | None = None
     draw: int = 0
     repeats: int = 1
+    outcome: str = "zero"
 
     @property
     def symmetric(self) -> bool:
@@ -45,7 +49,17 @@ class Request:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.left),) if self.paired else (len(self.left), len(self.right))
+        """An entry for each circuit."""
+        if self.paired or self.right is None:
+            return (len(self.left),)
+        return len(self.left), len(self.right)
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        """The shape of each entry's answer."""
+        width = self.left.circuit.width
+        sizes = {"zero": (), "flips": (width + 1,), "marginals": (width,)}
+        return sizes.get(self.outcome, (2**width,))
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,14 +35,29 @@ def normal(keys: np.ndarray) -> np.ndarray:
     return ndtri(_uniform(keys, 0))
 
 
-def binomial(keys: np.ndarray, trials: int, probability: np.ndarray) -> np.ndarray:
+def binomial(keys: np.ndarray, trials: int | np.ndarray, probability: np.ndarray) -> np.ndarray:
     """An exact binomial draw for each key."""
     p = np.clip(np.minimum(probability, 1 - probability), 0, None)
-    draws = np.empty(len(keys))
-    few = trials * p < 10
-    draws[few] = _by_inversion(keys[few], trials, p[few])
-    draws[~few] = _by_rejection(keys[~few], trials, p[~few])
-    return np.where(probability > 0.5, trials - draws, draws)
+    draws, n = np.empty(len(keys)), np.broadcast_to(np.asarray(trials, dtype=float), p.shape)
+    few = n * p < 10
+    draws[few] = _by_inversion(keys[few], n[few], p[few])
+    draws[~few] = _by_rejection(keys[~few], n[~few], p[~few])
+    return np.where(probability > 0.5, n - draws, draws)
+
+
+def multinomial(keys: np.ndarray, trials: int, chances: np.ndarray) -> np.ndarray:
+    """A draw for each key and row of chances, by halving the classes until each stands alone."""
+    size = 1 << (chances.shape[1] - 1).bit_length()
+    padded = np.zeros((len(keys), size))
+    padded[:, : chances.shape[1]] = chances.clip(0).round(13)  # last bits vary with the batch
+    counts = np.full((len(keys), 1), float(trials))
+    while (groups := counts.shape[1]) < size:
+        halves = padded.reshape(len(keys), groups, 2, -1).sum(axis=-1)
+        share = halves[..., 0] / np.maximum(halves.sum(axis=-1), 1e-300)
+        own = _mix(keys[:, None] ^ spawned(groups, groups)).ravel()
+        lower = binomial(own, counts.ravel(), share.ravel()).reshape(counts.shape)
+        counts = np.stack([lower, counts - lower], axis=-1).reshape(len(keys), -1)
+    return counts[:, : chances.shape[1]]
 
 
 def _mix(bits: np.ndarray) -> np.ndarray:
@@ -56,25 +71,25 @@ def _uniform(keys: np.ndarray, position: int) -> np.ndarray:
     return ((_mix(keys + (position + 1) * _GOLDEN % 2**64) >> 12) + 0.5) / 2**52
 
 
-def _by_inversion(keys: np.ndarray, n: int, p: np.ndarray) -> np.ndarray:
+def _by_inversion(keys: np.ndarray, n: np.ndarray, p: np.ndarray) -> np.ndarray:
     draws, going = np.zeros(len(keys)), np.arange(len(keys))
     left, mass, odds = _uniform(keys, 1), np.exp(n * np.log1p(-p)), p / (1 - p)
-    for k in range(min(n, 100)):  # the mean is below 10
-        beyond = np.flatnonzero(left > mass)
+    for k in range(100):  # the mean is below 10
+        beyond = np.flatnonzero((left > mass) & (n > k))
         if not len(beyond):
             break
-        going, left, odds = going[beyond], (left - mass)[beyond], odds[beyond]
+        going, left, odds, n = going[beyond], (left - mass)[beyond], odds[beyond], n[beyond]
         mass = mass[beyond] * odds * (n - k) / (k + 1)
         draws[going] += 1
     return draws
 
 
-def _by_rejection(keys: np.ndarray, n: int, probability: np.ndarray) -> np.ndarray:
+def _by_rejection(keys: np.ndarray, trials: np.ndarray, probability: np.ndarray) -> np.ndarray:
     """Hoermann's transformed rejection (BTRS), for p <= 1/2 and a mean of at least 10."""
     draws, going = np.empty(len(keys)), np.arange(len(keys))
     positions = count(1)
     while len(going):
-        p = probability[going]
+        n, p = trials[going], probability[going]
         u, v = _uniform(keys[going], next(positions)) - 0.5, _uniform(keys[going], next(positions))
         spread, edge = np.sqrt(n * p * (1 - p)), 0.5 - np.abs(u)
         b = 1.15 + 2.53 * spread
@@ -83,15 +98,14 @@ def _by_rejection(keys: np.ndarray, n: int, probability: np.ndarray) -> np.ndarr
         accepted = (edge >= 0.07) & (v <= 0.92 - 4.2 / b)
         unsure = np.flatnonzero(~accepted & (k >= 0) & (k <= n))
         height = (v * (2.83 + 5.1 / b) * spread / (a / edge**2 + b))[unsure]
-        mode = np.floor((n + 1) * p[unsure])
-        accepted[unsure] = np.log(height) <= (
-            _log_mass(k[unsure], n, p[unsure]) - _log_mass(mode, n, p[unsure])
-        )
+        n, p = n[unsure], p[unsure]
+        log_ratio = _log_mass(k[unsure], n, p) - _log_mass(np.floor((n + 1) * p), n, p)
+        accepted[unsure] = np.log(height) <= log_ratio
         draws[going[accepted]] = k[accepted]
         going = going[~accepted]
     return draws
 
 
-def _log_mass(k: np.ndarray, n: int, p: np.ndarray) -> np.ndarray:
+def _log_mass(k: np.ndarray, n: np.ndarray, p: np.ndarray) -> np.ndarray:
     """The log probability of k, up to a term that does not depend on k."""
     return k * np.log(p / (1 - p)) - gammaln(k + 1) - gammaln(n - k + 1)

@@ -11,9 +11,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from qkfail.backends.pairs import Pairs, distinct_pairs
+from qkfail.backends import tallies
+from qkfail.backends.pairs import Pairs, distinct_pairs, spread
 from qkfail.backends.protocol import Price, Request, Result
 from qkfail.backends.randomness import key_of, pair_keys
+from qkfail.backends.readout import Readout
 from qkfail.checks import whole_number
 from qkfail.circuits import Template
 from qkfail.errors import InputError
@@ -29,10 +31,22 @@ class Job:
     keys: np.ndarray
     shots: int | None
     key: int  # for what all circuits of this draw share
+    outcome: str
 
     def part(self, which: np.ndarray) -> "Job":
         pairs = replace(self.pairs, first=self.pairs.first[which], second=self.pairs.second[which])
         return replace(self, pairs=pairs, keys=self.keys[which])
+
+    def drawn(
+        self, chances: Iterable[tuple[slice, np.ndarray]], readout: Readout
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Means and variances, from blocks of the chances of the outcome's classes."""
+        blocks = [
+            tallies.draw(self.outcome, block, self.keys[part], self.shots, readout)
+            for part, block in chances
+        ]
+        mean, variance = map(np.concatenate, zip(*blocks, strict=True))
+        return mean, variance
 
 
 class Sampler(BaseEstimator, ABC):
@@ -48,7 +62,7 @@ class Sampler(BaseEstimator, ABC):
         self.shots = shots
         self.seed = seed
         self._entropy = secrets.randbits(128)
-        self._answers: dict[str, dict[int, tuple[float, float]]] = {}
+        self._answers: dict[str, dict[int, Any]] = {}
 
     def __sklearn_clone__(self) -> Self:
         return copy.copy(self)
@@ -59,24 +73,23 @@ class Sampler(BaseEstimator, ABC):
 
     def price(self, requests: Sequence[Request]) -> Price:
         price = Price()
-        for (_, _, repeats), group in _grouped(requests).items():
+        for (_, _, _, repeats), group in _grouped(requests).items():
             circuits = len(distinct_pairs(group)[0])
             price += Price(circuits, circuits * repeats * (self._shots() or 0))
         return price
 
     def run(self, requests: Sequence[Request]) -> list[Result]:
         results = {}
-        for (_, draw, repeats), group in _grouped(requests).items():
+        for (_, outcome, draw, repeats), group in _grouped(requests).items():
             shots = (each := self._shots()) and each * repeats
-            context = (*self._conditions(), draw, shots)
+            context = (*self._conditions(), outcome, draw, shots)
             pairs, indices = distinct_pairs(group)
-            job = Job(pairs, pair_keys(pairs, *context), shots, key_of(*context))
-            mean, variance = self._measure(job) if len(pairs) else (np.empty(0), np.empty(0))
-            mean, variance = np.append(mean, 0.0), np.append(variance, 0.0)  # for index -1
+            job = Job(pairs, pair_keys(pairs, *context), shots, key_of(*context), outcome)
+            answers = self._measure(job) if len(pairs) else np.empty((2, 0, *group[0].outputs))
             for request, index in zip(group, indices, strict=True):
-                taken = np.broadcast_to(shots or 0, index.shape)
-                taken = taken if request.order is None else taken * (index >= 0)
-                results[request] = Result(mean[index], variance[index], taken)
+                mean, variance = (spread(part, index) for part in answers)
+                taken = np.array(shots or 0) * (1 if request.order is None else index.T >= 0)
+                results[request] = Result(mean, variance, np.broadcast_to(taken, mean.T.shape).T)
         return [results[request] for request in requests]
 
     @abstractmethod
@@ -84,14 +97,14 @@ class Sampler(BaseEstimator, ABC):
         """The mean and variance for each pair."""
 
     def _remembered(
-        self, job: Job, measure: Callable[[Job], Iterable[tuple[float, float]]]
+        self, job: Job, measure: Callable[[Job], Iterable[tuple[Any, Any]]]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Measure only the pairs that neither this object nor a clone has."""
         known, keys = self._answers.setdefault(self.identity, {}), job.keys.tolist()
         if missing := [pair for pair, key in enumerate(keys) if key not in known]:
             answers = measure(job.part(np.array(missing)))
             known.update(zip((keys[pair] for pair in missing), answers, strict=True))
-        mean, variance = np.transpose([known[key] for key in keys])
+        mean, variance = np.array([known[key] for key in keys]).swapaxes(0, 1)
         return mean, variance
 
     def _conditions(self) -> tuple[Any, ...]:
@@ -105,8 +118,8 @@ class Sampler(BaseEstimator, ABC):
         return whole_number(self.shots, "shots")
 
 
-def _grouped(requests: Sequence[Request]) -> dict[tuple[Template, int, int], list[Request]]:
+def _grouped(requests: Sequence[Request]) -> dict[tuple[Template, str, int, int], list[Request]]:
     groups = defaultdict(list)
     for request in requests:
-        groups[request.left.circuit, request.draw, request.repeats].append(request)
+        groups[request.left.circuit, request.outcome, request.draw, request.repeats].append(request)
     return groups

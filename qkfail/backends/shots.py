@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from qkfail.backends import tallies
 from qkfail.backends.randomness import binomial
-from qkfail.backends.readout import pooled_shots
+from qkfail.backends.readout import Readout, pooled_shots
 from qkfail.backends.sampling import Job, Sampler
+from qkfail.simulation.distributions import distributions
 from qkfail.simulation.overlaps import pair_fidelities
 from qkfail.simulation.states import simulate
 
@@ -16,8 +18,20 @@ class Shots(Sampler):
         super().__init__(shots, seed)
 
     def _measure(self, job: Job) -> tuple[np.ndarray, np.ndarray]:
-        assert job.shots
-        states = simulate(job.pairs.circuit, job.pairs.rows)
-        exact = pair_fidelities(states, job.pairs.first, job.pairs.second)
-        hits = binomial(job.keys, job.shots, exact)
-        return pooled_shots(hits, hits, job.shots)
+        pairs = job.pairs
+        if job.outcome == "zero":
+            assert job.shots
+            exact = pair_fidelities(simulate(pairs.circuit, pairs.rows), pairs.first, pairs.second)
+            hits = binomial(job.keys, job.shots, exact)
+            return pooled_shots(hits, hits, job.shots)
+        perfect = Readout(None, np.zeros((pairs.circuit.width, 2)))
+        second = None if pairs.is_alone else pairs.second
+        blocks = distributions(pairs.circuit, pairs.rows, pairs.first, second)
+        return job.drawn(((p, tallies.class_chances(job.outcome, d)) for p, d in blocks), perfect)
+
+
+class Expectations(Shots):
+    """The limit of infinitely many shots, for outcomes that are not plain overlaps."""
+
+    def _shots(self) -> None:
+        return None

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from qkfail.backends.protocol import Price, Request, Result, Side
+from qkfail.backends.shots import Expectations
 from qkfail.simulation.overlaps import fidelities, fidelity_costates
 from qkfail.simulation.states import Simulation, require_room_for_states, simulate
 
@@ -25,7 +26,7 @@ class Statevector(BaseEstimator):
         if requests:
             require_room_for_states(
                 max(request.left.circuit.width for request in requests),
-                max(sum(map(len, {r.left, r.right})) for r in requests),
+                max(sum(map(len, {r.left, r.right or r.left})) for r in requests),
                 extra_bytes=8 * sum(math.prod(request.shape) for request in requests),
             )
 
@@ -34,6 +35,8 @@ class Statevector(BaseEstimator):
             return simulate(side.circuit, side.values)
 
         def answer(request: Request) -> np.ndarray:
+            if request.right is None or request.outcome != "zero":
+                return Expectations().run([request])[0].mean
             left, right = states(request.left), states(request.right)
             if request.paired:
                 return np.abs(np.vecdot(left, right)) ** 2

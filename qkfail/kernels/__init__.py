@@ -1,20 +1,31 @@
 """Quantum and classical kernels."""
 
 from qkfail.kernels.all_pairs import AllPairs
+from qkfail.kernels.anchors import Anchors
 from qkfail.kernels.base import Kernel
+from qkfail.kernels.bit_flips import BitFlips
 from qkfail.kernels.classical import RBF, Laplacian, Polynomial, Sigmoid
 from qkfail.kernels.estimate import Estimate
-from qkfail.kernels.names import parse_kernel
+from qkfail.kernels.landmarks import Landmarks
+from qkfail.kernels.names import parse_kernel, parse_scheme
+from qkfail.kernels.projected import Projected
 from qkfail.kernels.quantum import QuantumKernel
+from qkfail.kernels.random_bases import RandomBases
 
 __all__ = [
     "RBF",
     "AllPairs",
+    "Anchors",
+    "BitFlips",
     "Estimate",
     "Kernel",
+    "Landmarks",
     "Laplacian",
     "Polynomial",
+    "Projected",
     "QuantumKernel",
+    "RandomBases",
     "Sigmoid",
     "parse_kernel",
+    "parse_scheme",
 ]

@@ -1,34 +1,35 @@
 """Measure every pair, correct it, and repair the matrix."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from qkfail.backends import Request, Result, Side, depolarizing
-from qkfail.backends.depolarizing import corrected, require_distinguishable, signal_of
-from qkfail.backends.pairs import distinct_rows
+from qkfail.backends.depolarizing import corrected, require_signal, signal_of
+from qkfail.backends.pairs import canonical_order, distinct_rows
 from qkfail.checks import one_of
 from qkfail.kernels import repair
-from qkfail.kernels.schemes import Entries
+from qkfail.kernels.schemes import Entries, Fitted, Scheme
 
 
-class AllPairs(BaseEstimator):
+class AllPairs(Scheme):
     """Every pair of points is measured, the diagonal too.
 
     `depolarizing` is "single", "average", "split" or None. `repair` is "floor", "threshold",
     "tikhonov", "nearest", or None for the entries as measured. Exact values are never changed.
     """
 
+    can_grow = True
+
     def __init__(self, repair: str | None = "floor", depolarizing: str | None = None) -> None:
         self.repair = repair
         self.depolarizing = depolarizing
 
-    @property
-    def is_pointwise(self) -> bool:
+    def is_pointwise(self, exact: bool) -> bool:
         one_of(self.repair, "repair", repair.METHODS)
         one_of(self.depolarizing, "depolarizing", depolarizing.METHODS)
-        return self.repair is None and self.depolarizing is None
+        return exact or (self.repair is None and self.depolarizing is None)
 
     def plan(self, training: Side) -> list[Request]:
         return [Request(training, training)]
@@ -37,11 +38,13 @@ class AllPairs(BaseEstimator):
         own_diagonal = [Request(new, new, paired=True)] if self.depolarizing == "split" else []
         return [Request(new, training), *own_diagonal]
 
-    def fit(self, training: Side, results: Sequence[Result]) -> "_FittedPairs":
-        return _FittedPairs(training, results[0], self.repair, self.depolarizing)
+    def fit(self, training: Side, results: Sequence[Result]) -> Fitted:
+        distinct = np.unique(distinct_rows(training.values)[1], return_index=True)[1]
+        require_signal(results[0][np.ix_(distinct, distinct)], training.circuit.width)
+        return FittedPairs(training, results[0], self.repair, self.depolarizing)
 
 
-class _FittedPairs:
+class FittedPairs(Fitted):
     """Works on the distinct points, since a repeated point is not an independent measurement."""
 
     def __init__(
@@ -51,18 +54,25 @@ class _FittedPairs:
         _, self._ranks = distinct_rows(training.values)
         _, self._distinct = np.unique(self._ranks, return_index=True)
         width, block = training.circuit.width, np.ix_(self._distinct, self._distinct)
-        signal = signal_of(measured[self._distinct, self._distinct], width, correction or "average")
-        require_distinguishable(measured[block])
-        self._signal = signal.at(self._ranks)
         if correction:
+            signal = signal_of(measured[self._distinct, self._distinct], width, correction)
+            self._signal = signal.at(self._ranks)
             measured = corrected(measured, width, self._signal, self._signal)
 
         self._repaired, values = None, measured.mean
         if method:
             self._repaired = repair.repair(values[block], method)
             values = self._repaired.gram[np.ix_(self._ranks, self._ranks)]
-        self.repair = self._repaired and self._repaired.report
-        self.entries = Entries(values, measured)
+            self.repair = self._repaired.report
+        self.entries, self.chosen = Entries(values, measured), {}
+        self.error = float(np.sqrt(measured.variance.mean()))
+
+    def narrowed(self, requests: list[Request], columns: np.ndarray) -> list[Request]:
+        if self._repaired is not None and self._repaired.basis is not None:
+            return requests  # a projection mixes all columns
+        rows, *others = requests
+        needed = np.isin(self._ranks, self._ranks[columns])
+        return [replace(rows, order=canonical_order(rows.left, self._training) * needed), *others]
 
     def transform(self, new: Side, results: Sequence[Result]) -> Entries:
         measured, width = results[0], new.circuit.width

@@ -40,13 +40,12 @@ class Kernel(BaseEstimator, ABC):
 
     @property
     def is_exact(self) -> bool:
-        """Whether entries are computed, and not measured with noise and at a price."""
+        """Whether entries are computed, and neither measured nor approximated."""
         return True
 
-    @property
-    def is_pointwise(self) -> bool:
-        """Whether an entry depends on its two points alone, so that Y can be any set of them."""
-        return True
+    def columns(self, X: np.ndarray, training: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """`kernel(X, training)[:, columns]`, with no more work than those columns need."""
+        return self(X, training[columns])
 
     def check_before_measuring(self, X: np.ndarray) -> None:
         """Refuse training points that are not worth their shots."""

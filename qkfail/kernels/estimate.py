@@ -1,20 +1,26 @@
 """A measured kernel matrix with its error bars, to which shots and points can be added."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import islice
 from operator import add
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qkfail.backends import Backend, Request, Result, Side
-from qkfail.backends.pairs import distinct_pairs
+from qkfail.backends.pairs import canonical_order, distinct_pairs, distinct_rows
 from qkfail.checks import whole_number
 from qkfail.circuits import Template
+from qkfail.errors import InputError
 from qkfail.kernels.base import Values, checked_points
 from qkfail.kernels.repair import RepairReport
 from qkfail.kernels.schemes import Entries, Fitted, Scheme
+
+_DRAW_STEP = 1000  # a scheme numbers its own draws below this
 
 
 def side_of(template: Template, X: np.ndarray, values: Values) -> Side:
@@ -56,6 +62,7 @@ class Estimate:
 
     `values` is the kernel as a model uses it. `measured` is the same before repair, and `stderr`
     and `entry_shots` belong to its entries. `repair` says what changed in the training matrix.
+    `error` is the training entries' root mean square error, and `chosen` the scheme's own choices.
     """
 
     _fitted: Fitted
@@ -65,7 +72,7 @@ class Estimate:
         setup: Setup,
         points: np.ndarray,
         training: "Estimate | np.ndarray | None",
-        draws: tuple[int, ...] = (1,),
+        draws: tuple[Any, ...] = (1,),
         answer: Callable[[list[Request]], list[Result]] | None = None,
     ) -> None:
         """`training` is None for a Gram matrix, and only points where nothing is fitted to them."""
@@ -76,14 +83,20 @@ class Estimate:
         )
         self._results = (answer or setup.backend.run)(self._requests)
         self.repair: RepairReport | None = None
+        self.chosen: dict[str, float] = {}
         if isinstance(training, Estimate):
             entries = training._fitted.transform(setup.side(points), self._results)
-            self.repair = training.repair
+            self._fitted, self.repair, self.chosen = (
+                training._fitted,
+                training.repair,
+                training.chosen,
+            )
         elif setup.scheme is None:
             entries = Entries(self._results[0].mean, self._results[0])
         else:
             self._fitted = setup.scheme.fit(setup.side(points), self._results)
             entries, self.repair = self._fitted.entries, self._fitted.repair
+            self.chosen = self._fitted.chosen
         self.values, self.measured = entries.values, entries.unrepaired.mean
         self.entry_shots, self._variance = entries.unrepaired.shots, entries.unrepaired.variance
 
@@ -91,56 +104,107 @@ class Estimate:
     def stderr(self) -> np.ndarray:
         return np.sqrt(self._variance)
 
+    @property
+    def error(self) -> float:
+        return self._fitted.error if self._setup.scheme else float(np.sqrt(self._variance.mean()))
+
     @cached_property
     def shots(self) -> int:
         """The shots of all distinct circuits behind the values, a fitted training matrix's too."""
-        parts = [self, self._training] if isinstance(self._training, Estimate) else [self]
-        results = [result for part in parts for result in part._results]
-        if not any(result.shots.any() for result in results):
-            return 0
-        pairs, indices = distinct_pairs([request for part in parts for request in part._requests])
-        shots = np.zeros(len(pairs))
-        for index, result in zip(indices, results, strict=True):
-            shots[index] = result.shots
-        return int(shots.sum())
+        groups = defaultdict(list)
+        for part in [self, self._training] if isinstance(self._training, Estimate) else [self]:
+            for request, result in zip(part._requests, part._results, strict=True):
+                if result.shots.any():
+                    groups[request.left.circuit, request.draw].append((request, result.shots))
+        total = 0
+        for group in groups.values():
+            pairs, indices = distinct_pairs([request for request, _ in group])
+            shots = np.zeros(len(pairs), dtype=int)
+            for index, (_, taken) in zip(indices, group, strict=True):
+                np.maximum.at(shots, index, taken.reshape(*index.shape, -1)[..., 0])
+            total += int(shots.sum())
+        return total
 
-    def top_up(self, repeats: int = 1) -> "Estimate":
-        """A new estimate with `repeats` times the backend's shots added to every entry."""
-        draw, repeats = len(self._draws), whole_number(repeats, "repeats")
+    def top_up(self, repeats: int | ArrayLike = 1) -> "Estimate":
+        """A new estimate with `repeats` times the first draw's shots added to every circuit.
+
+        A Gram matrix of all pairs also takes a symmetric matrix of repeats, one for each entry.
+        """
+        if np.ndim(repeats):
+            repeats = self._checked_repeats(repeats)
+        else:
+            repeats = whole_number(repeats, "repeats")
 
         def answer(requests: list[Request]) -> list[Result]:
-            more = self._setup.backend.run(
-                [replace(r, draw=draw, repeats=repeats) for r in requests]
-            )
+            more = self._run(requests, {len(self._draws): repeats})
             return list(map(add, self._results, more))
 
         training = self._training
         training = training.top_up(repeats) if isinstance(training, Estimate) else training
         return Estimate(self._setup, self._points, training, (*self._draws, repeats), answer)
 
+    def rows(self, X: np.ndarray, columns: np.ndarray | None = None) -> "Estimate":
+        """New points against this training matrix. Only `columns`, if given, need be right."""
+        # New rows get as many shots as every training entry has had.
+        draws = tuple(int(np.min(repeats)) for repeats in self._draws)
+
+        def answer(requests: list[Request]) -> list[Result]:
+            needed = requests if columns is None else self._fitted.narrowed(requests, columns)
+            return self._run(needed, dict(enumerate(draws)))
+
+        return Estimate(self._setup, X, self, draws, answer)
+
     def extend(self, X: ArrayLike) -> "Estimate":
         """A new estimate with the rows `X` appended. Only their entries are measured."""
         points, known = checked_points(X, self._points)[0], len(self._points)
+        if (scheme := self._setup.scheme) and not scheme.can_grow:
+            raise InputError(f"{scheme!r} cannot add points to an estimate: use estimate(X, Y)")
 
         def answer(requests: list[Request]) -> list[Result]:
-            parts = self._setup.backend.run(
-                [
-                    replace(_from_row(request, known), draw=draw, repeats=repeats)
-                    for request in requests
-                    for draw, repeats in enumerate(self._draws)
-                ]
-            )
-            each = len(self._draws)
-            return [
-                _stacked(old, reduce(add, parts[i * each : (i + 1) * each]), request.symmetric)
-                for i, (request, old) in enumerate(zip(requests, self._results, strict=True))
-            ]
+            draws = {draw: int(np.min(repeats)) for draw, repeats in enumerate(self._draws)}
+            parts = self._run([_from_row(request, known) for request in requests], draws)
+            symmetric = (request.symmetric for request in requests)
+            return list(map(_stacked, self._results, parts, symmetric))
 
         everything = np.concatenate([self._points, points])
         return Estimate(self._setup, everything, self._training, self._draws, answer)
 
+    def _run(self, requests: list[Request], draws: dict[int, Any]) -> list[Result]:
+        """Each request in these draws, with their repeats, as one batch."""
+        batches = [
+            [part for draw, repeats in draws.items() for part in _drawn(request, draw, repeats)]
+            for request in requests
+        ]
+        results = iter(self._setup.backend.run([part for batch in batches for part in batch]))
+        return [reduce(add, islice(results, len(batch))) for batch in batches]
+
+    def _checked_repeats(self, repeats: ArrayLike) -> np.ndarray:
+        matrix = np.asarray(repeats)
+        if len(self._requests) != 1 or not self._requests[0].symmetric:
+            raise InputError("only a Gram matrix of all pairs can be topped up entry by entry")
+        is_whole = matrix.dtype.kind in "iu" and matrix.min() >= 0 and matrix.any()
+        if not (is_whole and matrix.shape == self.values.shape and (matrix == matrix.T).all()):
+            raise InputError(
+                f"repeats must be a symmetric {self.values.shape} matrix of whole numbers, none "
+                "negative and not all zero"
+            )
+        # Repeated points are one measurement, so each of their entries gets the most asked for.
+        ranks = distinct_rows(self._points)[1]
+        most = np.zeros((ranks.max() + 1,) * 2, dtype=np.int32)
+        np.maximum.at(most, np.ix_(ranks, ranks), matrix)
+        return most[np.ix_(ranks, ranks)]
+
     def __repr__(self) -> str:
         return f"Estimate(shape={self.values.shape}, shots={self.shots:,}, repair={self.repair})"
+
+
+def _drawn(request: Request, draw: int, repeats: int | np.ndarray) -> list[Request]:
+    request = replace(request, draw=request.draw + _DRAW_STEP * draw)
+    if not isinstance(repeats, np.ndarray):
+        return [replace(request, repeats=request.repeats * repeats)] if repeats else []
+    order = canonical_order(request.left, request.left)
+    levels = np.unique(repeats[repeats > 0]).tolist()
+    return [replace(request, order=order * (repeats == level), repeats=level) for level in levels]
 
 
 def _from_row(request: Request, start: int) -> Request:

@@ -1,15 +1,30 @@
-"""Kernels by short name, as study files and the command line give them."""
+"""Kernels and schemes by short name, as study files and the command line give them."""
 
 import re
+from typing import Any
 
 from qkfail.checks import positive_number
 from qkfail.circuits import HE2, IQP, ZZ, CircuitEmbedding, Product
 from qkfail.errors import InputError
+from qkfail.kernels.all_pairs import AllPairs
+from qkfail.kernels.anchors import Anchors
 from qkfail.kernels.base import Kernel
+from qkfail.kernels.bit_flips import BitFlips
 from qkfail.kernels.classical import RBF, Laplacian, Polynomial, Sigmoid
+from qkfail.kernels.landmarks import Landmarks
+from qkfail.kernels.projected import Projected
 from qkfail.kernels.quantum import QuantumKernel
+from qkfail.kernels.random_bases import RandomBases
+from qkfail.kernels.schemes import Scheme
 
 _CLASSICAL = {"rbf": RBF, "laplacian": Laplacian, "polynomial": Polynomial, "sigmoid": Sigmoid}
+_SCHEMES: dict[str, Any] = {
+    "anchors": Anchors,
+    "landmarks": Landmarks,
+    "random-bases": RandomBases,
+    "projected": Projected,
+    "bit-flips": BitFlips,
+}
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 
 
@@ -32,4 +47,21 @@ def parse_kernel(name: str, seed: int = 0) -> Kernel:
     raise InputError(
         f"unknown kernel {name!r}: use he2:WIDTHxDEPTH, iqp:WIDTHxDEPTH, zz:WIDTHxDEPTH, "
         f"product:WIDTH, a .qasm file, or one of {', '.join(_CLASSICAL)} with an optional :GAMMA"
+    )
+
+
+def parse_scheme(name: str) -> Scheme:
+    """`all-pairs`, `anchors:250`, `landmarks:32`, `random-bases:81`, `projected` or `bit-flips`.
+
+    The number is optional. For `projected` it is gamma, and for `bit-flips` the flips tolerated.
+    """
+    text = name.strip().lower()
+    if text == "all-pairs":
+        return AllPairs()
+    if match := re.fullmatch(rf"({'|'.join(_SCHEMES)})(?::({_NUMBER}))?", text):
+        numbers = [int(n) if n.isdigit() else float(n) for n in [match[2]] if n]
+        return _SCHEMES[match[1]](*numbers)
+    raise InputError(
+        f"unknown scheme {name!r}: use all-pairs, or one of {', '.join(_SCHEMES)} with an optional "
+        ":NUMBER"
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self
 
+import joblib
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
@@ -70,11 +71,12 @@ class QuantumKernel(Kernel):
 
     @property
     def is_exact(self) -> bool:
-        return self.active_backend.is_exact
+        return self.active_backend.is_exact and self._scheme().is_pointwise(exact=True)
 
     @property
     def is_pointwise(self) -> bool:
-        return self._scheme().is_pointwise or self.is_exact
+        """Whether an entry depends on its two points alone, so that Y can be any set of them."""
+        return self._scheme().is_pointwise(self.active_backend.is_exact)
 
     @property
     def is_paid(self) -> bool:
@@ -92,6 +94,15 @@ class QuantumKernel(Kernel):
         estimate = self._estimate(X, Y)
         return estimate.values.copy() if estimate is self._fitted else estimate.values
 
+    def columns(self, X: np.ndarray, training: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if self.is_pointwise:
+            return super().columns(X, training, columns)
+        return self._estimate(training, None).rows(X, columns).values[:, columns]
+
+    def adopt(self, estimate: Estimate) -> None:
+        """Treat new rows as this estimate of the training matrix was, after topping it up."""
+        self._fitted = estimate
+
     def requests(self, X: ArrayLike, Y: ArrayLike | None = None) -> list[Request]:
         """What `kernel(X, Y)` asks of its backend. Several lists can be priced or run as one."""
         points, training = checked_points(X, Y)
@@ -100,6 +111,15 @@ class QuantumKernel(Kernel):
     def price(self, X: ArrayLike, Y: ArrayLike | None = None) -> Price:
         """What `kernel(X, Y)` still has to pay. Runs nothing."""
         return self.active_backend.price(self.requests(X, Y))
+
+    def for_training(self, on_device: bool) -> Self:
+        """The kernel that alignment watches: its batches are too small to gain from a scheme."""
+        trainee, scheme = clone(self), self._scheme()
+        if self.is_paid and not on_device:
+            trainee.set_params(backend=None)
+        if scheme.estimates_fidelity and not isinstance(scheme, AllPairs):
+            trainee.set_params(scheme=None)
+        return trainee
 
     def step_requests(
         self, X: np.ndarray, names: list[str], method: str | None, rng: np.random.Generator
@@ -112,30 +132,43 @@ class QuantumKernel(Kernel):
 
     def _setup(self, n_features: int) -> Setup:
         scheme = None if self.is_pointwise else copy.copy(self._scheme())
-        return Setup(
-            copy.copy(self.active_backend), scheme, self._template(n_features), self._values()
-        )
+        template = self._template(n_features)
+        if scheme is not None and scheme.needs_closing_gates:
+            template = self.embedding.template(n_features)
+        return Setup(copy.copy(self.active_backend), scheme, template, self._values())
 
     def _estimate(self, X: np.ndarray, Y: np.ndarray | None) -> Estimate:
         setup = self._setup(X.shape[1])
         backend, scheme = setup.backend, setup.scheme
-        if isinstance(backend, Paid) and Y is None and len(X) > 2:
-            self.check_before_measuring(X)
         if scheme is None:
+            if isinstance(backend, Paid) and Y is None and len(X) > 2:
+                self.check_before_measuring(X)
             return Estimate(setup, X, None if Y is None else Y.copy())
         training = X if Y is None else Y
         rows = hashlib.sha256(setup.side(training).values.data).digest()
-        key = setup.template.fingerprint, rows, backend.identity, repr(scheme)
+        key = setup.template.fingerprint, rows, backend.identity, joblib.hash(scheme)
         if self._fitted is None or key != self._fitted_key:
-            if isinstance(backend, Paid) and Y is not None:  # one budget check, and one queue
-                self.check_before_measuring(Y)
-                backend.run(setup.whole_plan(X, Y))
+            if isinstance(backend, Paid):
+                self._rehearse(X, Y)
+                backend.run(setup.whole_plan(X, Y))  # one budget check, and one queue
             self._fitted, self._fitted_key = Estimate(setup, training, None), key
-        return self._fitted if Y is None else Estimate(setup, X, self._fitted)
+        return self._fitted if Y is None else self._fitted.rows(X)
+
+    def _rehearse(self, X: np.ndarray, Y: np.ndarray | None) -> None:
+        """A scheme that would refuse exact values refuses before anything is paid."""
+        training = X if Y is None else Y
+        if len(training) > 2:
+            self.check_before_measuring(training)
+        width = self._template(X.shape[1]).width
+        if hasattr(self._scheme(), "max_error") and width <= _MAX_REHEARSED_WIDTH:
+            clone(self).set_params(backend=None)(X, Y)
 
     def check_before_measuring(self, X: np.ndarray) -> None:
         # Noise would pass for contrast, so the most distant points are compared exactly.
-        if not self.is_exact and self._template(X.shape[1]).width <= _MAX_REHEARSED_WIDTH:
+        if (
+            not self.active_backend.is_exact
+            and self._template(X.shape[1]).width <= _MAX_REHEARSED_WIDTH
+        ):
             extremes = np.unique([*X.argmin(axis=0), *X.argmax(axis=0), *range(min(len(X), 16))])
             require_contrast(fidelities(self.states(X[extremes])), X)
 
@@ -159,6 +192,8 @@ class QuantumKernel(Kernel):
         self, n_features: int, names: list[str], method: str | None, rng: np.random.Generator
     ) -> Linearizer:
         template, backend = self._template(n_features), self.active_backend
+        if not self._scheme().estimates_fidelity:
+            raise InputError(f"alignment trains the fidelity kernel, which {self.scheme!r} is not")
         wanted = influential(template).copy()
         wanted[:n_features] &= "bandwidth" in names
         wanted[n_features:] &= "theta" in names
@@ -210,6 +245,6 @@ class QuantumKernel(Kernel):
 
     def _scheme(self) -> Scheme:
         scheme = AllPairs() if self.scheme is None else self.scheme
-        if not isinstance(scheme, Scheme) or isinstance(scheme, type):
+        if not isinstance(scheme, Scheme):
             raise InputError(f"scheme must be an object such as AllPairs(), not {scheme!r}")
         return scheme

@@ -153,14 +153,18 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         points, machine, kernel = new_points(self, X, self._columns), self._machine, self.kernel_
         if _is_precomputed(kernel):
             return machine.decision_values(points)
-        # A repaired kernel relies on Y being the whole training set, and a plain callable may.
-        sparse = isinstance(kernel, Kernel) and kernel.is_pointwise
-        training = self._points[machine.support] if sparse else self._points
-        columns = slice(None) if sparse else machine.support
-        rows = max(_ENTRIES_AT_ONCE // len(training), 1)
+        is_object = isinstance(kernel, Kernel)
+        columns = len(machine.support if is_object and kernel.is_exact else self._points)
+        rows = max(_ENTRIES_AT_ONCE // columns, 1)
         parts = [
-            _evaluate(kernel, points[start : start + rows], training)[:, columns] @ machine.coef.T
-            for start in range(0, len(points), rows)
+            # A plain callable may rely on Y being the whole training set, as it is with SVC.
+            (
+                kernel.columns(part, self._points, machine.support)
+                if is_object
+                else _evaluate(kernel, part, self._points)[:, machine.support]
+            )
+            @ machine.coef.T
+            for part in (points[start : start + rows] for start in range(0, len(points), rows))
         ]
         return np.concatenate(parts) + machine.intercept
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import clone
 
 from qkfail.backends import Price
 from qkfail.checks import as_points, positive_number, require_contrast, whole_number
@@ -53,10 +52,9 @@ def align(
     A measured kernel is judged on the monitored rows instead, at the start and the end only.
     One that costs QPU time is trained on the exact simulator, unless `on_device` is set.
     """
-    if isinstance(kernel, QuantumKernel) and kernel.is_paid and not on_device:
-        trainee: Kernel = clone(kernel).set_params(backend=None)
-    else:
-        trainee = require_kernel(kernel)
+    trainee = require_kernel(kernel)
+    if isinstance(kernel, QuantumKernel):
+        trainee = kernel.for_training(on_device)
     job = AlignmentJob(
         trainee, X, y, steps, batch_size, restarts, parameters, monitor_size, centered
     )
@@ -110,7 +108,15 @@ def alignment_price(
     """What `align(..., on_device=True)` costs from its start, give or take repeated points."""
     labels = np.arange(len(as_points(X))) % 2
     job = AlignmentJob(
-        kernel, X, labels, steps, batch_size, restarts, parameters, monitor_size, False
+        kernel.for_training(True),
+        X,
+        labels,
+        steps,
+        batch_size,
+        restarts,
+        parameters,
+        monitor_size,
+        False,
     )
     return job.price(method)
 

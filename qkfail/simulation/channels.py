@@ -20,6 +20,7 @@ from qkfail.circuits.gates import listed_gates
 NoiseAfter = Callable[[str, tuple[int, ...]], np.ndarray]
 _TILE_ENTRIES = 2**16
 _ROWS_AT_ONCE = 256
+_BIT_TO_PAULI = np.array([[1, 0, 0, 1], [1, 0, 0, -1]]) / 2
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Channel:
 
     def states(self, values: np.ndarray) -> np.ndarray:
         """(rows, 4^width), from all qubits in |0>."""
-        ground = product_effects(np.tile([2.0, 0.0], (1, self.width, 1)))
+        ground = reduce(np.kron, [np.array([[1.0, 0, 0, 1]])] * self.width)
         return self._run(ground, values, backwards=False)[:, 0]
 
     def effects(self, final: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -103,10 +104,13 @@ class Channel:
         return vectors
 
 
-def product_effects(scores: np.ndarray) -> np.ndarray:
-    """Effects that multiply one score a qubit. `scores` is (effects, qubits, the qubit's bit)."""
-    per_qubit = scores @ np.array([[1, 0, 0, 1], [1, 0, 0, -1]]) / 2
-    return np.array([reduce(np.kron, factors) for factors in per_qubit])
+def diagonal_effects(scores: np.ndarray) -> np.ndarray:
+    """The effects that give each bit string a score. `scores` is (effects, 2^width)."""
+    width = scores.shape[1].bit_length() - 1
+    effects = scores.reshape(-1, *[2] * width)
+    for axis in range(width, 0, -1):  # qubit 0 is the last axis, and must become the first
+        effects = np.tensordot(effects, _BIT_TO_PAULI, (axis, 0))
+    return effects.reshape(len(scores), -1)
 
 
 def _fused(

@@ -206,18 +206,18 @@ class IBM(BaseEstimator):
                 sent_at=0,
             )
             sender.send(
-                draft, plan, partial(build_pubs, plan, quote.patches, size.checks, target), sampler
+                draft, plan, partial(build_pubs, plan, quote.patches, size, target), sampler
             )
 
     def _demands(self, requests: Sequence[Request]) -> dict[Demand, list[Request]]:
         options, groups = self._options(), defaultdict(list)
         for request in requests:
-            groups[request.left.circuit].append(request)
+            groups[request.left.circuit, request.right is None].append(request)
         demands = {}
-        for circuit, group in groups.items():
+        for (circuit, alone), group in groups.items():
             if self.readout == "m3" and circuit.width > 62:
                 raise InputError('readout="m3" takes at most 62 qubits: use "exact"')
-            setting = json.dumps([circuit.fingerprint, options], sort_keys=True)
+            setting = json.dumps([circuit.fingerprint, options] + ["alone"] * alone, sort_keys=True)
             demand = Demand(group, hashlib.sha256(setting.encode()).hexdigest())
             require_real_angles(demand.pairs)
             demands[demand] = group

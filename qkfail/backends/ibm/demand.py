@@ -32,6 +32,7 @@ class Demand:
 
     def __init__(self, requests: Sequence[Request], setting: str) -> None:
         self.setting, self._requests = setting, requests
+        self.outcomes = {request.outcome for request in requests}
         self.pairs, self._indices = distinct_pairs(requests)
         if max(request.repeats for request in requests) > _MAX_REPEATS:
             raise InputError(f"a pair can be repeated at most {_MAX_REPEATS:,} times in one draw")
@@ -72,18 +73,21 @@ class Demand:
     def results(
         self, ledger: Ledger, sources: Sequence[Source], readout: str | None, equalize: bool
     ) -> list[Result]:
-        size = len(self._codes) + 1  # the last stays zero, for entries that are not needed
-        known = Result(np.zeros(size), np.zeros(size), np.zeros(size, dtype=int))
+        known = {}
+        for outcome, outputs in {r.outcome: r.outputs for r in self._requests}.items():
+            shape = len(self._codes) + 1, *outputs  # the last stays zero, for entries not needed
+            known[outcome] = Result(np.zeros(shape), np.zeros(shape), np.zeros(shape, dtype=int))
         for source in sources:
             plan = JobPlan(**ledger.arrays(source.record.tag, "plan"))
             outcomes = ledger.arrays(source.record.tag, "outcomes")
             for patch in np.flatnonzero(source.supplies.max(axis=0) >= 0).tolist():
                 slots = np.flatnonzero(source.supplies[:, patch] >= 0)
-                found = estimates(plan, outcomes, patch, readout, equalize)[slots]
-                known[source.supplies[slots, patch]] = found
+                for outcome, table in known.items():
+                    found = estimates(plan, outcomes, patch, outcome, readout, equalize)
+                    table[source.supplies[slots, patch]] = found[slots]
         return [
-            reduce(add, (known[self._position(number, index)] for number in _numbers(request)))
-            for request, index in zip(self._requests, self._indices, strict=True)
+            reduce(add, (known[r.outcome][self._position(number, index)] for number in _numbers(r)))
+            for r, index in zip(self._requests, self._indices, strict=True)
         ]
 
     def _locate(self, plan: JobPlan) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from qkfail.backends import tallies
 from qkfail.backends.depolarizing import equalized, has_signal
 from qkfail.backends.ibm.program import register_name
 from qkfail.backends.jobs import JobPlan
@@ -15,6 +16,7 @@ from qkfail.backends.protocol import Result
 from qkfail.backends.readout import MIN_CONTRAST, Readout
 
 Outcomes = dict[str, np.ndarray]  # "bits" and "calibration"
+_MAX_ALL_ZERO_WIDTH = 16
 _MIN_SIGNAL = 0.3  # of the job's median patch
 
 
@@ -39,18 +41,25 @@ def read_result(result: Any, plan: JobPlan, checks: int, tag: str) -> Outcomes:
 def dead_patches(plan: JobPlan, outcomes: Outcomes) -> np.ndarray:
     """Those with a qubit that cannot be read, or whose diagonal circuits kept little signal."""
     width, shots = plan.qubits.shape[1], outcomes["bits"].shape[2]
-    readable = np.array([(1 - _rates(c, width).sum(axis=1)).min() for c in outcomes["calibration"]])
+    contrast = np.array([(1 - _rates(c, width).sum(axis=1)).min() for c in outcomes["calibration"]])
     is_check = plan.draw.T < 0
-    zeros = np.array(
-        [(~b[rows].any(axis=-1)).mean() for b, rows in zip(outcomes["bits"], is_check, strict=True)]
-    )
-    alive = (readable >= MIN_CONTRAST) & has_signal(zeros, is_check.sum(axis=1) * shots, width)
-    excess = zeros - 2.0**-width
+    if not is_check.any(axis=1).all():  # half circuits have no diagonal
+        return contrast < MIN_CONTRAST
+    ones = [
+        np.bitwise_count(b[rows]).sum(axis=-1)
+        for b, rows in zip(outcomes["bits"], is_check, strict=True)
+    ]
+    taken = is_check.sum(axis=1) * shots
+    if width <= _MAX_ALL_ZERO_WIDTH:
+        share, bits = np.array([(each == 0).mean() for each in ones]), width
+    else:  # even a good patch seldom reads all zeros, so each bit counts alone
+        share, bits = np.array([1 - each.mean() / width for each in ones]), 1
+    alive, excess = (contrast >= MIN_CONTRAST) & has_signal(share, taken, bits), share - 2.0**-bits
     return ~alive | (excess < _MIN_SIGNAL * np.median(excess[alive])) if alive.any() else ~alive
 
 
 def estimates(
-    plan: JobPlan, outcomes: Outcomes, patch: int, readout: str | None, equalize: bool
+    plan: JobPlan, outcomes: Outcomes, patch: int, outcome: str, readout: str | None, equalize: bool
 ) -> Result:
     """One for each binding of a living patch."""
     bits, calibration, width = (
@@ -62,6 +71,11 @@ def estimates(
     # An error in the rates scales the checks as it does the pairs, so equalising removes it.
     calibration_shots = np.inf if equalize else calibration[..., 0].size / 2
     correction = Readout(readout, _rates(calibration, width), calibration_shots)
+    if outcome != "zero":
+        mean, variance = tallies.estimate(
+            outcome, tallies.tally_of(outcome, bits, width), shots, correction
+        )
+        return Result(mean, variance, np.full(mean.shape, shots))
     result = Result(*correction.from_bytes(bits), np.full(len(bits), shots))
     return equalized(result, plan.draw[:, patch] < 0, width) if equalize else result
 

@@ -9,7 +9,7 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit.transpiler import Target
 
 from qkfail.backends.compilation import Compiled
-from qkfail.backends.jobs import JobPlan, varying_columns
+from qkfail.backends.jobs import JobPlan, JobSize, varying_columns
 from qkfail.backends.pairs import Pairs
 from qkfail.backends.placement import DEAD
 from qkfail.circuits.expressions import Expressions
@@ -21,9 +21,9 @@ def register_name(patch: int) -> str:
 
 
 def build_pubs(
-    plan: JobPlan, patches: Sequence[Compiled], checks: int, target: Target, tag: str
+    plan: JobPlan, patches: Sequence[Compiled], size: JobSize, target: Target, tag: str
 ) -> list[tuple[QuantumCircuit, dict[Any, np.ndarray]]]:
-    """The packed circuit, then the readout calibration: `checks` rows of 0s and as many of 1s."""
+    """The packed circuit, then the readout calibration: rows of 0s, and as many of 1s."""
     columns = varying_columns(plan.rows)
     packed, calibration = (
         QuantumCircuit(target.num_qubits, metadata={"qkfail": tag}) for _ in "ab"
@@ -40,7 +40,9 @@ def build_pubs(
         # Binding after transpilation takes no gate away.
         given = dict(zip(patch.parameters, values.flat, strict=True))
         packed.compose(
-            patch.circuit.assign_parameters(given, strict=False), patch.qubits, inplace=True
+            patch.halves(size.is_alone).assign_parameters(given, strict=False),
+            patch.qubits,
+            inplace=True,
         )
         calibration.sx(patch.qubits)
         calibration.rz(turn, patch.qubits)
@@ -54,7 +56,7 @@ def build_pubs(
     used = tuple(packed.parameters)
     return [
         (packed, {used: np.transpose([bindings[parameter] for parameter in used])}),
-        (calibration, {(turn,): np.repeat([np.pi, 0.0], checks)[:, None]}),
+        (calibration, {(turn,): np.repeat([np.pi, 0.0], size.checks)[:, None]}),
     ]
 
 

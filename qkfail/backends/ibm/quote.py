@@ -48,7 +48,7 @@ def quote_for(
             dead_patches.update(
                 map(tuple, ledger.arrays(record.tag, "plan")["qubits"][dead].tolist())
             )
-        all_died = dead.all()
+        all_died = bool(dead.all())
     patches = pack(device, demand.pairs.circuit, frozenset().union(*dead_patches))[:copies]
     if not patches or (all_died and len(dead_patches) >= _HOPELESS):  # the circuit is to blame
         raise ServiceError(
@@ -57,7 +57,7 @@ def quote_for(
         )
     rounds = {record.batch_id or record.tag for record in recent if record.state == "timed out"}
     slowdown = min(2 ** len(rounds), _MAX_SLOWDOWN)
-    sizes = split(len(missing), demand.pairs.rows, patches, shots, shrink=slowdown)
+    sizes = split(len(missing), demand.pairs, patches, shots, shrink=slowdown)
     prices = [price_of(size, device, patches, randomizations, slowdown) for size in sizes]
     return Quote(demand, missing, patches, sizes, prices)
 
@@ -65,8 +65,8 @@ def quote_for(
 def require_signal(quote: Quote, device: Device) -> None:
     """Refuse a circuit that the calibration already shows to be lost in noise."""
     clean = np.exp(-candidate_places(device, quote.demand.pairs.circuit)[2].min())
-    if clean < _MIN_CLEAN_SHOTS:
+    if clean < _MIN_CLEAN_SHOTS and quote.demand.outcomes == {"zero"}:
         raise InputError(
             f"only {clean:.2g} of this circuit's shots would be free of errors on {device.name}, "
-            "so nothing was sent: use a shallower or narrower circuit"
+            "so nothing was sent: use a smaller circuit, or the Projected or BitFlips scheme"
         )

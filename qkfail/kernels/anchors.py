@@ -1,0 +1,123 @@
+"""Measure the pairs among a few anchors, and interpolate the kernel between them.
+
+The kernel is modelled as a Gaussian process in both its arguments, with covariance
+size * g(x, x') g(y, y') for a Gaussian g. In the eigenvectors of g on the anchors the entries are
+independent, so the likelihood and the posterior mean take one eigendecomposition.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import minimize, minimize_scalar
+from scipy.spatial.distance import cdist
+
+from qkfail.backends import Request, Result, Side
+from qkfail.backends.depolarizing import require_signal
+from qkfail.errors import SchemeError
+from qkfail.kernels.centres import centres_of, features_of
+from qkfail.kernels.schemes import Entries, Fitted, Scheme
+from qkfail.kernels.spot_checks import check_request, checked_error
+from qkfail.memory import require_memory
+
+_OUTLYING = 0.2  # of the anchors, so that the edge of the data is covered too
+_MIN_SELF_SIMILARITY = 0.5
+_MAX_SELF_SIMILARITY = 1.5
+
+
+class Anchors(Scheme):
+    """For few features. New points need no circuits, and are refused outside the anchors' reach.
+
+    `anchors` is how many to choose, or an array of them as angles (the features times the
+    bandwidth). Data on which the error at `checks` measured pairs exceeds `max_error` is refused.
+    """
+
+    def __init__(
+        self, anchors: int | ArrayLike = 250, checks: int = 500, max_error: float | None = 0.05
+    ) -> None:
+        self.anchors = anchors
+        self.checks = checks
+        self.max_error = max_error
+
+    def centres(self, training: Side) -> Side:
+        return centres_of(training, self.anchors, "anchors", _OUTLYING)
+
+    def plan(self, training: Side) -> list[Request]:
+        anchors = self.centres(training)
+        return [Request(anchors, anchors), check_request(training, self.checks)]
+
+    def plan_rows(self, training: Side, new: Side) -> list[Request]:
+        return []
+
+    def fit(self, training: Side, results: Sequence[Result]) -> Fitted:
+        return _Interpolated(self, training, *results)
+
+
+class _Interpolated(Fitted):
+    def __init__(self, scheme: Anchors, training: Side, measured: Result, checks: Result) -> None:
+        require_memory(8 * len(training) ** 2, f"a kernel matrix of {len(training):,} points")
+        require_signal(measured, training.circuit.width)
+        self._anchors = features_of(scheme.centres(training))
+        distances = cdist(self._anchors, self._anchors, "sqeuclidean")
+        self._gamma, basis, middle = _posterior(distances, measured)
+        self.chosen = {"gamma": self._gamma}
+
+        # The nearest positive semidefinite matrix on the training points, as a map for any point.
+        triangle = np.linalg.qr(self._similarities(training) @ basis, mode="r")
+        values, vectors = np.linalg.eigh(triangle @ middle @ triangle.T)
+        kept = values > 1e-10 * values[-1]
+        self._map = basis @ middle @ triangle.T @ (vectors[:, kept] / np.sqrt(values[kept]))
+        self._features = self._similarities(training) @ self._map
+        gram = self._features @ self._features.T
+        self.error = checked_error(scheme, gram, training, checks, scheme.max_error)
+        self.entries = Entries.modelled(gram, self.error)
+        own, expected = gram.diagonal(), measured.mean.diagonal().mean()
+        self._trusted = (
+            min(_MIN_SELF_SIMILARITY * expected, 0.999 * own.min()),
+            max(_MAX_SELF_SIMILARITY * expected, 1.001 * own.max()),
+        )
+
+    def transform(self, new: Side, results: Sequence[Result]) -> Entries:
+        # Every true k(x, x) is 1. The interpolant's falls to 0 as its own variance grows.
+        features = self._similarities(new) @ self._map
+        own = np.vecdot(features, features)
+        if len(outside := np.flatnonzero((own < self._trusted[0]) | (own > self._trusted[1]))):
+            raise SchemeError(
+                f"{len(outside)} of {len(new)} points lie beyond the anchors' reach, such as row "
+                f"{outside[0]}, whose similarity to itself reads {own[outside[0]]:.2f}: train on "
+                "data that covers them, or use Landmarks or AllPairs"
+            )
+        return Entries.modelled(features @ self._features.T, self.error)
+
+    def _similarities(self, side: Side) -> np.ndarray:
+        return np.exp(-self._gamma * cdist(features_of(side), self._anchors, "sqeuclidean"))
+
+
+def _posterior(distances: np.ndarray, measured: Result) -> tuple[float, np.ndarray, np.ndarray]:
+    """gamma, B and M, such that the kernel is g(x, anchors) B M B^T g(anchors, y)."""
+    least_noise = np.log(measured.variance.mean() + 1e-12)
+
+    def fit(log_gamma: float) -> tuple[float, np.ndarray, np.ndarray]:
+        values, vectors = np.linalg.eigh(np.exp(-np.exp(log_gamma) * distances))
+        values = values.clip(1e-12)
+        rotated, shape = vectors.T @ measured.mean @ vectors, np.outer(values, values)
+
+        def misfit(logs: np.ndarray) -> tuple[float, np.ndarray]:
+            size, noise = np.exp(logs)
+            variance = size * shape + noise
+            surprise = rotated**2 / variance
+            slope = (1 - surprise) / variance
+            gradient = [size * (slope * shape).mean(), noise * slope.mean()]
+            return (surprise + np.log(variance)).mean(), np.array(gradient)
+
+        # The noise may exceed that of the shots, since patches and devices add their own.
+        bounds = [(-15, 15), (least_noise, 1)]
+        best = minimize(misfit, [-4, max(least_noise, -15)], jac=True, bounds=bounds)
+        size, noise = np.exp(best.x)
+        middle = rotated * size * np.sqrt(shape) / (size * shape + noise)
+        return best.fun, vectors / np.sqrt(values), middle
+
+    typical = -np.log(distances.mean())
+    search = {"bounds": (typical - 3, typical + 5), "options": {"xatol": 0.03}}
+    log_gamma = minimize_scalar(lambda log_gamma: fit(log_gamma)[0], **search).x
+    return float(np.exp(log_gamma)), *fit(log_gamma)[1:]

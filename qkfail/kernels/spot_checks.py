@@ -1,0 +1,46 @@
+"""A scheme's own error, from extra pairs that are measured directly and never fitted to."""
+
+import numpy as np
+
+from qkfail.backends import Request, Result, Side
+from qkfail.backends.pairs import distinct_rows
+from qkfail.checks import positive_number, whole_number
+from qkfail.errors import InputError, SchemeError
+
+_DRAW = 100  # apart from the draws that a scheme fits to, even where a pair is in both
+_REPEATS = 4  # so that shot noise does not swamp the error being measured
+
+
+def check_request(training: Side, count: int) -> Request:
+    left, right = (
+        Side(training.circuit, training.values[rows]) for rows in _pairs(training, count)
+    )
+    return Request(left, right, paired=True, draw=_DRAW, repeats=_REPEATS)
+
+
+def checked_error(
+    scheme: object, gram: np.ndarray, training: Side, checks: Result, max_error: float | None
+) -> float:
+    """The root mean square error of `gram`, with the checks' own shot noise taken out."""
+    excess = (gram[_pairs(training, len(checks.mean))] - checks.mean) ** 2 - checks.variance
+    # It cannot be known to be smaller than the checks can resolve.
+    error = float(np.sqrt(max(excess.mean(), excess.std() / np.sqrt(len(excess)))))
+    if max_error is not None and error > positive_number(max_error, "max_error"):
+        raise SchemeError(
+            f"{type(scheme).__name__} does not hold on this data: its error on {len(excess)} "
+            f"measured pairs is {error:.3f}, above max_error = {max_error}. Give it more circuits "
+            "or shots, lower the bandwidth, or let `qkfail plan` recommend a scheme"
+        )
+    return error
+
+
+def _pairs(training: Side, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Different pairs of different points, the same in whatever order the rows come."""
+    rows = np.unique(distinct_rows(training.values)[1], return_index=True)[1]
+    if len(rows) < 2:
+        raise InputError("a scheme needs at least two distinct training points")
+    available = len(rows) * (len(rows) - 1) // 2
+    count = min(whole_number(count, "checks"), available)
+    numbers = np.random.default_rng(0).choice(available, count, replace=False)
+    larger = ((1 + np.sqrt(1 + 8 * numbers)) // 2).astype(int)
+    return rows[numbers - larger * (larger - 1) // 2], rows[larger]
