@@ -61,7 +61,8 @@ class FittedPairs(Fitted):
 
         self._repaired, values = None, measured.mean
         if method:
-            self._repaired = repair.repair(values[block], method)
+            shots = measured.shots[block].mean(axis=1)
+            self._repaired = repair.repair(values[block], method, shots if np.ptp(shots) else None)
             values = self._repaired.gram[np.ix_(self._ranks, self._ranks)]
             self.repair = self._repaired.report
         self.entries, self.chosen = Entries(values, measured), {}

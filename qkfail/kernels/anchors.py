@@ -33,7 +33,7 @@ class Anchors(Scheme):
     """
 
     def __init__(
-        self, anchors: int | ArrayLike = 250, checks: int = 500, max_error: float | None = 0.05
+        self, anchors: int | ArrayLike = 250, checks: int = 1000, max_error: float | None = 0.05
     ) -> None:
         self.anchors = anchors
         self.checks = checks
@@ -69,9 +69,9 @@ class _Interpolated(Fitted):
         self._map = basis @ middle @ triangle.T @ (vectors[:, kept] / np.sqrt(values[kept]))
         self._features = self._similarities(training) @ self._map
         gram = self._features @ self._features.T
-        self.error = checked_error(scheme, gram, training, checks, scheme.max_error)
-        self.entries = Entries.modelled(gram, self.error)
         own, expected = gram.diagonal(), measured.mean.diagonal().mean()
+        self.error = checked_error(scheme, gram, training, checks, scheme.max_error, expected)
+        self.entries = Entries.modelled(gram, self.error)
         self._trusted = (
             min(_MIN_SELF_SIMILARITY * expected, 0.999 * own.min()),
             max(_MAX_SELF_SIMILARITY * expected, 1.001 * own.max()),

@@ -145,8 +145,7 @@ class Estimate:
 
     def rows(self, X: np.ndarray, columns: np.ndarray | None = None) -> "Estimate":
         """New points against this training matrix. Only `columns`, if given, need be right."""
-        # New rows get as many shots as every training entry has had.
-        draws = tuple(int(np.min(repeats)) for repeats in self._draws)
+        draws = self._even_draws()
 
         def answer(requests: list[Request]) -> list[Result]:
             needed = requests if columns is None else self._fitted.narrowed(requests, columns)
@@ -161,13 +160,18 @@ class Estimate:
             raise InputError(f"{scheme!r} cannot add points to an estimate: use estimate(X, Y)")
 
         def answer(requests: list[Request]) -> list[Result]:
-            draws = {draw: int(np.min(repeats)) for draw, repeats in enumerate(self._draws)}
+            draws = dict(enumerate(self._even_draws()))
             parts = self._run([_from_row(request, known) for request in requests], draws)
             symmetric = (request.symmetric for request in requests)
             return list(map(_stacked, self._results, parts, symmetric))
 
         everything = np.concatenate([self._points, points])
         return Estimate(self._setup, everything, self._training, self._draws, answer)
+
+    def _even_draws(self) -> tuple[int, ...]:
+        """For new entries: as many repeats in all as the average entry has had."""
+        totals = np.cumsum([np.mean(repeats) for repeats in self._draws]).round()
+        return tuple(np.diff(totals, prepend=0).astype(int).tolist())
 
     def _run(self, requests: list[Request], draws: dict[int, Any]) -> list[Result]:
         """Each request in these draws, with their repeats, as one batch."""

@@ -61,7 +61,8 @@ class _Nystroem(Fitted):
         self._features = across.mean @ self._map
         gram = self._features @ self._features.T
         self.chosen = {"rank": int(kept.sum())}
-        self.error = checked_error(scheme, gram, training, checks, scheme.max_error)
+        expected = own.mean.diagonal().mean()
+        self.error = checked_error(scheme, gram, training, checks, scheme.max_error, expected)
         self.entries = Entries.modelled(gram, self.error)
 
     def transform(self, new: Side, results: Sequence[Result]) -> Entries:

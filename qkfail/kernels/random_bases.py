@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from qkfail.backends import Request, Result, Side
+from qkfail.backends.depolarizing import corrected, signal_of
 from qkfail.backends.tallies import per_qubit
 from qkfail.checks import whole_number
 from qkfail.circuits.bases import PAULI_ANGLES, with_basis_change
 from qkfail.errors import SchemeError
 from qkfail.kernels.schemes import Entries, Fitted, Scheme
-from qkfail.kernels.spot_checks import check_request, checked_error
+from qkfail.kernels.spot_checks import check_request, checked_error, diagonal_request
 from qkfail.memory import require_memory
 
 _MAX_WIDTH = 10
@@ -43,7 +44,8 @@ class RandomBases(Scheme):
         return rng.permutation(3**width)[:count, None] // 3 ** np.arange(width) % 3
 
     def plan(self, training: Side) -> list[Request]:
-        return [*self.plan_rows(training, training), check_request(training, self.checks)]
+        checks = [check_request(training, self.checks), diagonal_request(training)]
+        return self.plan_rows(training, training) + checks
 
     def plan_rows(self, training: Side, new: Side) -> list[Request]:
         side = in_bases(new, self.paulis(new.circuit.width))
@@ -69,7 +71,9 @@ class _Shadows(Fitted):
     by one over the chance that any does.
     """
 
-    def __init__(self, scheme: RandomBases, training: Side, seen: Result, checks: Result) -> None:
+    def __init__(
+        self, scheme: RandomBases, training: Side, seen: Result, checks: Result, diagonal: Result
+    ) -> None:
         require_memory(8 * len(training) ** 2, f"a kernel matrix of {len(training):,} points")
         self._width = width = training.circuit.width
         paulis = scheme.paulis(width)
@@ -86,7 +90,9 @@ class _Shadows(Fitted):
         self._features = self._features_of(seen)
         gram = self._features @ self._features.T
         self.chosen = {"bases": len(paulis)}
-        self.error = checked_error(scheme, gram, training, checks, scheme.max_error)
+        signal = signal_of(diagonal, width, "average")  # the checks must lose their gate noise too
+        checks = corrected(checks, width, signal, signal)
+        self.error = checked_error(scheme, gram, training, checks, scheme.max_error, 1.0)
         self.entries = Entries.modelled(gram, self.error)
 
     def transform(self, new: Side, results: Sequence[Result]) -> Entries:

@@ -1,6 +1,6 @@
 """Make a measured Gram matrix positive semidefinite, and say what that changed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -25,12 +25,15 @@ class Repaired:
     gram: np.ndarray
     basis: np.ndarray | None  # orthonormal columns that new rows are projected on; None: all
     report: RepairReport
+    scales: np.ndarray | float = 1.0  # of the points, in the space of `basis`
 
     def project(self, rows: np.ndarray) -> np.ndarray:
-        return rows if self.basis is None else rows @ self.basis @ self.basis.T
+        if self.basis is None:
+            return rows
+        return (rows * self.scales) @ self.basis @ self.basis.T / self.scales
 
 
-def repair(gram: np.ndarray, method: str) -> Repaired:
+def repair(gram: np.ndarray, method: str, shots: np.ndarray | None = None) -> Repaired:
     """Repair a symmetric matrix.
 
     - "floor": noise spreads eigenvalues about equally to both sides of zero, so drop those that
@@ -38,7 +41,13 @@ def repair(gram: np.ndarray, method: str) -> Repaired:
     - "threshold": drop the negative eigenvalues.
     - "tikhonov": add to the diagonal what lifts the smallest eigenvalue to zero.
     - "nearest": the nearest positive semidefinite matrix with a unit diagonal.
+
+    Where rows have had unequal `shots`, the floor is found after scaling their noise to one size.
     """
+    if shots is not None and method == "floor":
+        scales = np.sqrt(shots / shots.mean())
+        even = repair(gram * (both := np.outer(scales, scales)), method)
+        return replace(even, gram=even.gram / both, scales=scales)
     require_memory(5 * gram.nbytes, f"repairing a kernel matrix of {len(gram):,} points")
     values, vectors = np.linalg.eigh(gram)
     lowest = float(values[0])

@@ -18,13 +18,30 @@ def check_request(training: Side, count: int) -> Request:
     return Request(left, right, paired=True, draw=_DRAW, repeats=_REPEATS)
 
 
+def diagonal_request(training: Side) -> Request:
+    points = Side(training.circuit, distinct_rows(training.values)[0][:: -(-len(training) // 32)])
+    return Request(points, points, paired=True, draw=_DRAW, repeats=_REPEATS)
+
+
 def checked_error(
-    scheme: object, gram: np.ndarray, training: Side, checks: Result, max_error: float | None
+    scheme: object,
+    gram: np.ndarray,
+    training: Side,
+    checks: Result,
+    max_error: float | None,
+    own: float,
 ) -> float:
-    """The root mean square error of `gram`, with the checks' own shot noise taken out."""
+    """The root mean square error of `gram`, with the checks' own shot noise taken out.
+
+    `own` is what a point's similarity to itself should read.
+    """
     excess = (gram[_pairs(training, len(checks.mean))] - checks.mean) ** 2 - checks.variance
     # It cannot be known to be smaller than the checks can resolve.
-    error = float(np.sqrt(max(excess.mean(), excess.std() / np.sqrt(len(excess)))))
+    square = max(excess.mean(), excess.std() / np.sqrt(len(excess)))
+    # A point with itself, or with a copy, needs no check: the truth is known.
+    ranks = distinct_rows(training.values)[1]
+    share = np.bincount(ranks)[ranks] / gram.size
+    error = float(np.sqrt((1 - share.sum()) * square + share @ (gram.diagonal() - own) ** 2))
     if max_error is not None and error > positive_number(max_error, "max_error"):
         raise SchemeError(
             f"{type(scheme).__name__} does not hold on this data: its error on {len(excess)} "

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from qkfail.checks import one_of, positive_number, real_array, require_contrast
 from qkfail.errors import InputError
 from qkfail.kernels import RBF, Kernel, Laplacian, QuantumKernel
+from qkfail.learning.adaptive import AdaptiveShots
 from qkfail.learning.observable import weighted_projectors
 from qkfail.learning.solver import Machine, fit_path, require_psd
 from qkfail.learning.solver.definite import as_gram, clip_spectrum, find_fault
@@ -28,7 +29,8 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
 
     `kernel` is a kernel object, a callable, "precomputed", or None for an RBF with SVC's
     gamma="scale". `tol` bounds the relative duality gap, which `duality_gap_` reports. A matrix
-    that is not symmetric and positive semidefinite is refused, unless `repair="clip"`. The other
+    that is not symmetric and positive semidefinite is refused, unless `repair="clip"`. With
+    `adaptive`, a measured matrix is topped up where it matters most. The other
     parameters, and the fitted attributes, are those of scikit-learn's `SVC`.
     """
 
@@ -41,6 +43,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         class_weight: dict[Any, float] | str | None = None,
         decision_function_shape: str = "ovr",
         repair: str | None = None,
+        adaptive: AdaptiveShots | None = None,
     ) -> None:
         self.kernel = kernel
         self.C = C
@@ -48,6 +51,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         self.class_weight = class_weight
         self.decision_function_shape = decision_function_shape
         self.repair = repair
+        self.adaptive = adaptive
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         # If this fit fails, the last one's model must not answer for the new data.
@@ -63,12 +67,20 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         kernel = clone(kernel, safe=False)
         if isinstance(kernel, Kernel):
             kernel.check_before_measuring(points)
-        gram = as_gram(points if _is_precomputed(kernel) else _evaluate(kernel, points))
-        require_contrast(gram, None if _is_precomputed(kernel) else points)
-        kept = None
-        if self._needs_repair(kernel, gram, whole_numbers):
-            gram, kept = clip_spectrum(gram)
-        (machine,) = fit_path(gram, labels, [self.C], tol=self.tol, weights=costs, checked=True)
+
+        def solve(matrix: np.ndarray) -> tuple[Machine, np.ndarray | None]:
+            gram, kept = as_gram(matrix), None
+            require_contrast(gram, None if _is_precomputed(kernel) else points)
+            if self._needs_repair(kernel, gram, whole_numbers):
+                gram, kept = clip_spectrum(gram)
+            return fit_path(gram, labels, [self.C], tol=self.tol, weights=costs, checked=True)[
+                0
+            ], kept
+
+        if self.adaptive is None:
+            machine, kept = solve(points if _is_precomputed(kernel) else _evaluate(kernel, points))
+        else:
+            machine, kept = solve(self.adaptive.refine(kernel, points, lambda gram: solve(gram)[0]))
 
         self.kernel_, self.repaired_ = kernel, kept is not None
         self._points = np.empty((0, 0)) if _is_precomputed(kernel) else points.copy()
@@ -117,6 +129,8 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         as_tolerance(self.tol)
         one_of(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo"))
         one_of(self.repair, "repair", ("clip", None))
+        if not isinstance(self.adaptive, AdaptiveShots | None):
+            raise InputError(f"adaptive must be AdaptiveShots() or None, not {self.adaptive!r}")
 
     def _needs_repair(self, kernel: Any, gram: np.ndarray, whole_numbers: bool) -> bool:
         """Raises if `gram` needs a repair that was not asked for."""

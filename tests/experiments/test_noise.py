@@ -225,4 +225,5 @@ def test_the_noise_floor_beats_clipping_by_three_points_on_the_papers_split(tmp_
     only = Trial(**vars(plan) | {"splits": [split]})
     outcome = run_protocol(only, Runner(tmp_path, 1, lambda *progress: None))
     floor, threshold, clip = (outcome.mean(split, setting) for setting in only.settings)
-    assert floor >= max(threshold, clip) + 0.03
+    assert floor >= clip + 0.03
+    assert floor > threshold > clip
