@@ -170,7 +170,7 @@ def list_jobs(cloud, request):
     if query.get("sort") != "ASC":
         found.reverse()
     page = found[offset : offset + min(limit, LONGEST_PAGE)]
-    return {"jobs": [_describe(job) for job in page], "count": len(found)}
+    return {"jobs": [_describe(job) for job in page], "count": len(found) + cloud.overcount}
 
 
 @route("GET", "/jobs/([^/]+)", "poll")

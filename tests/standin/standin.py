@@ -31,6 +31,7 @@ class StandIn(Queue):
     instance_name: str = "standin-open"
     units_per_second: float = 0.5
     closed_batch_status: int = 400
+    overcount: int = 0  # jobs that a search counts but does not list
 
     def __post_init__(self):
         super().__post_init__()
@@ -51,6 +52,7 @@ class StandIn(Queue):
                 "GLOBAL_CATALOG_URL": f"{root}/catalog",
                 "NO_PROXY": "*",
                 "no_proxy": "*",
+                "USAGE_DATA_OPT_OUT": "True",  # or the client inspects the stack at every request
             }
             for name in self._addresses:
                 stack.callback(_put_back, name, os.environ.get(name))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from qkfail.errors import InputError, ServiceError
@@ -17,6 +18,10 @@ class RefusedError(ServiceError):
     def __init__(self, message: str, status: int = 400) -> None:
         super().__init__(message)
         self.status = status
+
+
+class UnreadableError(ServiceError):
+    """The service no longer has the job, or its result could not be fetched or is not whole."""
 
 
 class Account:
@@ -45,7 +50,13 @@ class Account:
     def backend(self, name: str) -> Any:
         """The device with its calibration as of now."""
         with self.guarded(f"load {name}"):
-            if not (found := self._service.backends(name, instance=self.instance)):
+            found = self._active().backends(name, instance=self.instance)
+            if found and found[0]._instance != self.instance:
+                raise InputError(  # the client then ignores the instance that it is asked for
+                    "the account names its instance by a name that several have, so the job could "
+                    "go to another one: save the account with the instance's CRN"
+                )
+            if not found:
                 names = [known.name for known in self._service.backends(instance=self.instance)]
                 raise InputError(
                     f"this instance has no device {name}: choose one of {', '.join(names)}"
@@ -89,13 +100,24 @@ class Account:
             raise refusal
 
     def job(self, job_id: str) -> Any:
-        with self.guarded(f"read job {job_id}"):
-            return self._active().job(job_id)
+        from qiskit_ibm_runtime.exceptions import RuntimeJobNotFound
 
-    def find(self, tag: str) -> list[Any]:
-        """The jobs with this tag, oldest first."""
+        with self.guarded(f"read job {job_id}"):
+            try:
+                return self._active().job(job_id)
+            except RuntimeJobNotFound:
+                raise UnreadableError(f"IBM has no job {job_id}") from None
+
+    def cancel(self, job_id: str) -> None:
+        with self.guarded(f"cancel job {job_id}"):
+            self._active()._get_api_client().job_cancel(job_id)
+
+    def find(self, tag: str) -> list[str]:
+        """The ids of the jobs with this tag, oldest first."""
+        # One page only: `service.jobs` pages for ever if the count runs ahead of the list.
         with self.guarded("search for a job"):
-            return self._active().jobs(limit=None, job_tags=[tag], descending=False)
+            page = self._active()._get_api_client().jobs_get(job_tags=[tag], descending=False)
+            return [job["id"] for job in page["jobs"]]
 
     @contextmanager
     def guarded(self, action: str) -> Iterator[None]:
@@ -111,24 +133,34 @@ class Account:
         return _one_line(text, [self._service.active_account().get("token")])
 
     def _active(self) -> Any:
-        """The service, on our instance, and unable to repeat a POST.
+        """The service, on our instance, and unable to repeat a POST or to wait for ever.
 
         The client resends one on a 5xx. If the first had been accepted, that is a second paid job.
         """
         from urllib3.util import Retry
 
+        # urllib3 repeats even a POST after an "other" error, such as broken TLS in the reply.
+        retry = Retry(
+            2, other=0, status_forcelist=(500, 502, 503, 504), respect_retry_after_header=False
+        )
         try:
             self._service._get_or_create_cloud_client(self.instance)
             for client in self._service._get_api_clients().values():
-                client._session._timeout = _TIMEOUTS
                 for adapter in client._session.adapters.values():
-                    adapter.max_retries = Retry(2, status_forcelist=(500, 502, 503, 504))
+                    adapter.max_retries = retry
+                    adapter.send = partial(_send_with_timeout, adapter)
         except AttributeError:
             raise InputError(
                 "this version of qiskit-ibm-runtime may submit a job twice, and qkfail cannot stop "
                 "it: install the version that qkfail requires"
             ) from None
         return self._service
+
+
+def _send_with_timeout(adapter: Any, request: Any, timeout: Any = None, **options: Any) -> Any:
+    """The session's own time-out is ignored behind a proxy, and when listing devices."""
+    timeout = timeout if isinstance(timeout, int) else _TIMEOUTS  # a submission sets its own
+    return type(adapter).send(adapter, request, timeout=timeout, **options)
 
 
 def _saved_service(instance: str | None) -> Any:

@@ -4,7 +4,7 @@ import io
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from qkfail.errors import InputError, LedgerError
 
@@ -32,6 +32,7 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
+_LOCK_MINUTES = 60
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,9 @@ class Ledger:
             query = f"SELECT {names} FROM jobs {where} ORDER BY rowid"
             return [Record(*row) for row in database.execute(query, {"setting": setting})]
 
+    def with_tags(self, tags: Collection[str]) -> list[Record]:
+        return [record for record in self.records() if record.tag in tags]
+
     def arrays(self, tag: str, name: str) -> dict[str, np.ndarray]:
         """A job's "plan", or once it is done its "outcomes" and its patches' "verdict"."""
         with self._transaction() as database:
@@ -136,7 +140,16 @@ class Ledger:
         """One thread or process at a time decides what is missing and sends it."""
         with self._transaction("IMMEDIATE"):
             pass  # the file is a ledger, and can be written
-        with FileLock(f"{self.path}.lock"):
+        try:
+            held = FileLock(f"{self.path}.lock").acquire(timeout=60 * _LOCK_MINUTES)
+        except Timeout:
+            raise LedgerError(
+                f"another run has been sending from the ledger {self.path} for {_LOCK_MINUTES} "
+                "minutes: resume or end it, and run the same command again"
+            ) from None
+        except OSError as error:
+            raise LedgerError(f"cannot lock the ledger {self.path}: {error}") from None
+        with held:
             yield
 
     @contextmanager

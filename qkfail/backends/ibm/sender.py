@@ -63,7 +63,7 @@ class Sender:
                 self.close()  # the batch may have expired, so try a new one
             except ServiceError as doubt:
                 self._tracker.confirm([record])
-                if all(r.state != "lost" for r in ledger.records(record.setting) if r.tag == tag):
+                if ledger.with_tags([tag])[0].state != "lost":
                     return
                 if attempts + 1 == _ATTEMPTS:
                     raise ServiceError(f"{doubt}. {_RESUME}") from None

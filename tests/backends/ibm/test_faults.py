@@ -2,16 +2,19 @@
 
 import math
 import sqlite3
+import ssl
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 
 import numpy as np
 import pytest
+import urllib3
 from standin import FAULTS
 
-from qkfail import BudgetError, PendingError, ServiceError
-from qkfail.backends.ibm import Tracker
+from qkfail import BudgetError, InputError, PendingError, ServiceError
+from qkfail.backends.ibm import Tracker, account, ledger
 from qkfail.errors import LedgerError
 
 pytestmark = pytest.mark.usefixtures("small_jobs")
@@ -119,14 +122,112 @@ def test_submit_leave_and_come_back(lab):
 
 
 def test_cancelling_frees_the_budget(lab):
-    lab.standin.hold()
-    with pytest.raises(PendingError):
-        lab.kernel(wait=0)(lab.X)
+    tracker = submit_and_leave(lab)
     assert lab.ledger.spent() > 0
-    tracker = Tracker(lab.ledger, lab.service)
     assert {record.state for record in tracker.cancel()} == {"cancelled"}
     tracker.collect()
     assert lab.ledger.spent() == lab.standin.billed == 0
+
+
+def submit_and_leave(lab):
+    lab.standin.hold()
+    with pytest.raises(PendingError):
+        lab.kernel(wait=0)(lab.X)
+    return Tracker(lab.ledger, lab.service)
+
+
+def test_cancelling_everything_keeps_a_result_that_failed_to_download(lab):
+    tracker = submit_and_leave(lab)
+    lab.standin.release(lab.standin.jobs[0])
+    lab.standin.inject("download_5xx", times=math.inf)
+    with pytest.raises(ServiceError, match="could not read the result"):
+        tracker.cancel()
+    assert not lab.standin.queued
+    lab.standin.heal()
+    lab.assert_right_and_paid_once(lab.kernel().estimate(lab.X))
+
+
+def test_a_cancellation_that_fails_says_so_and_does_not_stop_the_others(lab):
+    tracker = submit_and_leave(lab)
+    lab.standin.on("POST", "/jobs/job00000/cancel", lambda: None, drop=True)
+    with pytest.raises(ServiceError, match="could not cancel job job00000"):
+        tracker.cancel()
+    assert lab.standin.queued == lab.standin.jobs[:1]
+
+
+def test_a_job_that_was_deleted_at_the_service_can_be_given_up(lab):
+    tracker = submit_and_leave(lab)
+    deleted = lab.standin.jobs.pop()
+    lab.standin.release()
+    with pytest.raises(ServiceError, match=f"has no job.*qkfail jobs cancel {deleted.id}"):
+        lab.kernel()(lab.X)
+    assert [record.state for record in tracker.cancel([deleted.id])] == ["cancelled"]
+    lab.assert_right_and_paid_once(lab.kernel().estimate(lab.X))
+
+
+def test_a_job_on_an_instance_that_is_gone_does_not_block_the_others(lab):
+    tracker = submit_and_leave(lab)
+    lab.ledger.update(lab.ledger.records()[0], instance="crn:gone")
+    lab.standin.release()
+    with pytest.raises(InputError, match="crn:gone"):
+        tracker.collect()
+    assert [record.state for record in lab.ledger.records()] == ["queued", "done", "done"]
+
+
+def test_waiting_costs_one_request_a_job_and_ends_when_the_instance_is_spent(lab):
+    submit_and_leave(lab)
+    lab.standin.quota, before = 0, len(lab.standin.requests)
+    with pytest.raises(BudgetError, match="time is spent"):
+        lab.kernel(wait=20)(lab.X)
+    assert lab.standin.requests[before:].count(("GET", "/jobs/job00000")) == 1 + 10
+    lab.standin.quota = 1000
+    lab.standin.release()
+    lab.assert_right_and_paid_once(lab.kernel().estimate(lab.X))
+
+
+def test_broken_tls_in_a_reply_does_not_repeat_the_submission(lab, monkeypatch):
+    read, broken = urllib3.connection.HTTPConnection.getresponse, []
+
+    def break_once(connection):
+        response = read(connection)
+        if lab.standin.jobs and not broken:
+            broken.append(response)
+            raise ssl.SSLError("decryption failed or bad record mac")
+        return response
+
+    monkeypatch.setattr(urllib3.connection.HTTPConnection, "getresponse", break_once)
+    lab.assert_right_and_paid_once(lab.kernel().estimate(lab.X))
+
+
+def test_a_search_that_counts_more_than_it_lists_ends(lab):
+    lab.standin.overcount = 1
+    lab.standin.inject("submit_5xx_after")
+    lab.standin.on("GET", "/jobs", lambda: None, skip=20, times=math.inf, drop=True)
+    lab.assert_right_and_paid_once(lab.kernel().estimate(lab.X))
+
+
+def test_a_job_that_turns_up_late_counts_against_every_later_run(lab):
+    lab.standin.inject("submit_5xx_after")
+    lab.standin.inject("listing_lag", searches=1000)
+    lab.kernel()(lab.X)
+    lab.standin.heal()
+    lab.kernel(shots=512)(lab.X)
+    assert {job.id for job in lab.standin.jobs} == {r.job_id for r in lab.ledger.records()}
+
+
+def test_a_service_that_never_answers_is_given_up(lab, monkeypatch):
+    monkeypatch.setattr(account, "_TIMEOUTS", (5, 0.05))
+    over = threading.Event()
+    lab.standin.on("GET", ".*/properties", lambda: over.wait(5), times=math.inf, drop=True)
+    with pytest.raises(ServiceError, match=r"could not load.*timed out"):
+        lab.kernel()(lab.X)
+    over.set()
+
+
+def test_a_run_that_keeps_the_ledger_locked_is_not_awaited_for_ever(lab, monkeypatch):
+    monkeypatch.setattr(ledger, "_LOCK_MINUTES", 0.001)
+    with lab.ledger.sole_sender(), pytest.raises(LedgerError, match="another run"):
+        lab.kernel()(lab.X)
 
 
 def test_calibration_that_changes_between_jobs(lab):

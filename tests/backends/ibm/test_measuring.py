@@ -178,7 +178,8 @@ def test_the_emulator_rehearses_the_packed_plan():
     points, embedding = 0.5 * X, HE2(4, 2)
     exact = QuantumKernel(embedding)(points)
     packed = QuantumKernel(embedding, Emulator("fez", 1024, 0, packed=True), RAW)
-    assert 0.9 < scores(estimate := packed.estimate(points), exact).std() < 1.2
+    estimate = packed.estimate(points)
+    assert 0.9 < scores(estimate, exact).std() < 1.2
     np.testing.assert_array_equal(packed(points[:9], points[9:]), estimate.values[:9, 9:])
     lone = QuantumKernel(embedding, Emulator("fez", 1024, 0), RAW).estimate(points)
     assert scores(lone, exact).std() > 1.3

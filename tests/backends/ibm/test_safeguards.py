@@ -123,6 +123,18 @@ def test_an_instance_must_be_chosen_and_may_be_named(lab):
     assert lab.ledger.records()[0].instance == lab.standin.instance
 
 
+def test_a_job_never_goes_to_another_instance_of_the_same_name(lab, monkeypatch):
+    other = lab.standin.instance.replace(":open:", ":paid:")
+    lab.service.backends("ibm_small")
+    # What the client holds after logging in by a name that two instances have.
+    monkeypatch.setattr(lab.service, "_saved_instances", [other, lab.standin.instance])
+    monkeypatch.setattr(
+        lab.service, "_discover_backends_from_instance", lambda _: [("ibm_small", False)]
+    )
+    with pytest.raises(InputError, match="could go to another one"):
+        lab.kernel()(lab.X)
+
+
 def test_a_saved_account_and_its_mistakes(lab, saved_account, monkeypatch):
     lab.assert_right_and_paid_once(lab.kernel(service=None).estimate(lab.X))
     with pytest.raises(InputError, match="set instance to a name or CRN"):
