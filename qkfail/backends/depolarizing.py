@@ -4,6 +4,7 @@ The model is measured = s * true + (1 - s) / 2^width, where s is the share of th
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,11 +30,13 @@ class Signal:
 
 def signal_of(diagonal: Result, width: int, method: str) -> Signal:
     """Raises if the diagonal cannot be told from that of a fully depolarised circuit."""
-    mean, variance, shots = diagonal.mean, diagonal.variance, diagonal.shots
+    mean, shots = diagonal.mean, diagonal.shots
+    variance: Any = diagonal.variance
     if method == "single":
         mean, variance, shots = mean[0], variance[0], shots[0]
     elif method == "average":
-        mean, variance, shots = mean.mean(), variance.mean() / len(mean), shots.sum()
+        scatter = mean.var(ddof=1) if len(mean) > 2 else 0  # points differ in their signal too
+        mean, variance, shots = mean.mean(), max(variance.mean(), scatter) / len(mean), shots.sum()
     floor = 2.0**-width
     if not np.all(has_signal(mean, shots, width)):
         raise InputError(

@@ -29,7 +29,7 @@ class Calibration(NamedTuple):
     seconds: float = 0.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Device:
     """Equal to another device with the same numbers. Times are in seconds."""
 
@@ -57,11 +57,16 @@ class Device:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and self.fingerprint == other.fingerprint
 
+    def __repr__(self) -> str:
+        return f"<device {self.name}>"
+
     def __hash__(self) -> int:
         return hash(self.fingerprint)
 
 
 def load_device(source: DeviceSource) -> Device:
+    if isinstance(source, Device):
+        return source
     if isinstance(source, BackendV2):
         return _from_backend(source)
     if isinstance(source, str) and not source.lower().endswith(".toml"):

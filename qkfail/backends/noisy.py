@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from qiskit.providers import BackendV2
 
 from qkfail.backends.compilation import Compiled, compile_for
 from qkfail.backends.device import Device, DeviceSource, load_device
@@ -44,6 +45,11 @@ class DeviceSimulator(Sampler):
         # Read now, so that a later change to the file or backend cannot alter a fitted model.
         self._device = None if source is None else load_device(source)
         self._source = source
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A live backend holds its service, and so the API key. Only its numbers are kept."""
+        source = self._device if isinstance(self._source, BackendV2) else self._source
+        return vars(self) | {"_source": source}
 
     def compile(self, template: Template) -> Compiled:
         """The qubits chosen for a template, and its circuit in the device's gates."""

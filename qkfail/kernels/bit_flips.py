@@ -43,7 +43,8 @@ class BitFlips(Scheme):
         if flips is None:
             own, others = block.mean.trace(), block.mean.sum(axis=(0, 1)) - block.mean.trace()
             flips = int(np.argmax(own - others / max(len(distinct) - 1, 1)))
-        require_distinguishable(block[..., flips])
+        if self.repair or self.flips is None:
+            require_distinguishable(block[..., flips])
         return _Tolerant(training, results[0], self.repair, flips)
 
 

@@ -1,9 +1,10 @@
 """A measured kernel matrix with its error bars, to which shots and points can be added."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import islice
 from operator import add
 from typing import Any
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from qkfail.backends import Backend, Request, Result, Side
 from qkfail.backends.pairs import canonical_order, distinct_pairs, distinct_rows
+from qkfail.backends.protocol import Paid
 from qkfail.checks import whole_number
 from qkfail.circuits import Template
 from qkfail.errors import InputError
@@ -97,8 +99,17 @@ class Estimate:
             self._fitted = setup.scheme.fit(setup.side(points), self._results)
             entries, self.repair = self._fitted.entries, self._fitted.repair
             self.chosen = self._fitted.chosen
-        self.values, self.measured = entries.values, entries.unrepaired.mean
-        self.entry_shots, self._variance = entries.unrepaired.shots, entries.unrepaired.variance
+        self.values, self._variance = entries.values, entries.unrepaired.variance
+        self.measured, self.entry_shots = (  # as read-only views, since top-ups build on them
+            np.broadcast_to(part, part.shape)
+            for part in (entries.unrepaired.mean, entries.unrepaired.shots)
+        )
+
+    def detached(self) -> "Estimate":
+        """A copy whose `values` the caller may change."""
+        twin = copy.copy(self)
+        twin.values = self.values.copy()
+        return twin
 
     @cached_property
     def stderr(self) -> np.ndarray:
@@ -130,18 +141,23 @@ class Estimate:
 
         A Gram matrix of all pairs also takes a symmetric matrix of repeats, one for each entry.
         """
-        if np.ndim(repeats):
-            repeats = self._checked_repeats(repeats)
-        else:
-            repeats = whole_number(repeats, "repeats")
+        check = self._checked_repeats if np.ndim(repeats) else partial(whole_number, name="repeats")
+        return self._topped_up(check(repeats))
+
+    def _topped_up(self, repeats: Any) -> "Estimate":
 
         def answer(requests: list[Request]) -> list[Result]:
             more = self._run(requests, {len(self._draws): repeats})
             return list(map(add, self._results, more))
 
-        training = self._training
-        training = training.top_up(repeats) if isinstance(training, Estimate) else training
-        return Estimate(self._setup, self._points, training, (*self._draws, repeats), answer)
+        if isinstance(training := self._training, Estimate):
+            if isinstance(backend := self._setup.backend, Paid):  # one budget check for both
+                both = [*training._requests, *self._requests]
+                backend.run([part for r in both for part in _drawn(r, len(self._draws), repeats)])
+            training = training.top_up(repeats)
+        return Estimate(
+            self._setup, self._points, training, (*self._draws, repeats), answer
+        ).detached()
 
     def rows(self, X: np.ndarray, columns: np.ndarray | None = None) -> "Estimate":
         """New points against this training matrix. Only `columns`, if given, need be right."""
@@ -166,7 +182,7 @@ class Estimate:
             return list(map(_stacked, self._results, parts, symmetric))
 
         everything = np.concatenate([self._points, points])
-        return Estimate(self._setup, everything, self._training, self._draws, answer)
+        return Estimate(self._setup, everything, self._training, self._draws, answer).detached()
 
     def _even_draws(self) -> tuple[int, ...]:
         """For new entries: as many repeats in all as the average entry has had."""

@@ -85,10 +85,7 @@ class QuantumKernel(Kernel):
 
     def estimate(self, X: ArrayLike, Y: ArrayLike | None = None) -> Estimate:
         """`kernel(X, Y)` with its error bars, its shots and what repair changed."""
-        estimate = copy.copy(self._estimate(*checked_points(X, Y)))
-        if not self.is_pointwise:  # the caller must not be able to change the kept matrix
-            estimate.values = estimate.values.copy()
-        return estimate
+        return self._estimate(*checked_points(X, Y)).detached()
 
     def _matrix(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
         estimate = self._estimate(X, Y)
@@ -141,7 +138,7 @@ class QuantumKernel(Kernel):
         setup = self._setup(X.shape[1])
         backend, scheme = setup.backend, setup.scheme
         if scheme is None:
-            if isinstance(backend, Paid) and Y is None and len(X) > 2:
+            if isinstance(backend, Paid) and Y is None and len(np.unique(X, axis=0)) > 2:
                 self.check_before_measuring(X)
             return Estimate(setup, X, None if Y is None else Y.copy())
         training = X if Y is None else Y
@@ -157,7 +154,7 @@ class QuantumKernel(Kernel):
     def _rehearse(self, X: np.ndarray, Y: np.ndarray | None) -> None:
         """A scheme that would refuse exact values refuses before anything is paid."""
         training = X if Y is None else Y
-        if len(training) > 2:
+        if len(np.unique(training, axis=0)) > 2:
             self.check_before_measuring(training)
         width = self._template(X.shape[1]).width
         if hasattr(self._scheme(), "max_error") and width <= _MAX_REHEARSED_WIDTH:

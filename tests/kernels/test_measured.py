@@ -240,3 +240,14 @@ def test_bad_schemes_are_refused():
     for scheme in AllPairs("clip"), AllPairs(depolarizing="all"), "floor", AllPairs:
         with pytest.raises(InputError, match="must be"):
             QuantumKernel(EMBEDDING, Shots(8), scheme)(X)
+
+
+@pytest.mark.parametrize("method", ["floor", None])
+def test_editing_an_estimate_changes_no_other(method):
+    kernel = QuantumKernel(EMBEDDING, Shots(64, 0), AllPairs(method))
+    expected, edited = kernel.estimate(X[:9]).top_up().values, kernel.estimate(X[:9])
+    edited.values[:] = 7
+    with pytest.raises(ValueError, match="read-only"):
+        edited.measured[:] = 7
+    np.testing.assert_array_equal(edited.top_up().values, expected)
+    assert kernel(X[:9]).max() < 2

@@ -46,6 +46,7 @@ class IBM(BaseEstimator):
     """
 
     is_exact = False
+    _headroom = _HEADROOM
 
     def __init__(
         self,
@@ -76,6 +77,15 @@ class IBM(BaseEstimator):
         self.dynamical_decoupling = dynamical_decoupling
         self.wait = wait
 
+    @property
+    def ledger(self) -> str | PathLike[str] | None:
+        return self._given_ledger
+
+    @ledger.setter
+    def ledger(self, path: str | PathLike[str] | None) -> None:
+        # Resolved now: after a change of directory, a relative path would be an empty ledger.
+        self._given_ledger, self._ledger = path, Ledger(path)
+
     def __sklearn_clone__(self) -> Self:
         return copy.copy(self)
 
@@ -95,11 +105,11 @@ class IBM(BaseEstimator):
 
     @property
     def identity(self) -> str:
-        return repr((self._options(), str(Ledger(self.ledger).path), self.readout, self.equalize))
+        return repr((self._options(), str(self._ledger.path), self.readout, self.equalize))
 
     def price(self, requests: Sequence[Request]) -> Price:
         """What is still to pay. Without a `service`, a device with a snapshot needs no account."""
-        ledger = Ledger(self.ledger)
+        ledger = self._ledger
         missing = {demand: demand.sources(ledger)[1] for demand in self._demands(requests)}
         if not any(map(len, missing.values())):
             return Price()
@@ -108,13 +118,15 @@ class IBM(BaseEstimator):
     def require_affordable(self, price: Price) -> None:
         """Refuse a run of several batches, before its first job, if it would not fit the budget."""
         if price.jobs:
-            ledger = Ledger(self.ledger)
+            ledger = self._ledger
             if self.max_seconds is not None and not all(r.is_billed for r in ledger.records()):
                 Tracker(ledger, self._service()).poll(ledger.records())
-            require_budget(price, self.max_seconds, ledger, self.shots)
+            room = require_budget(price, self.max_seconds, ledger, self.shots)
+            # Early batches must not reserve the time that later ones need.
+            self._headroom = min(_HEADROOM, room / price.pessimistic_seconds)
 
     def run(self, requests: Sequence[Request]) -> list[Result]:
-        demands, tracker = self._demands(requests), Tracker(Ledger(self.ledger), self._service())
+        demands, tracker = self._demands(requests), Tracker(self._ledger, self._service())
         deadline = time.monotonic() + (math.inf if self.wait is None else self.wait)
         ledger, sent, failure = tracker.ledger, 0, "their patches were dead"
         while True:
@@ -152,6 +164,11 @@ class IBM(BaseEstimator):
                     f"job {record.job_id} was cancelled. The other results are kept: run the same "
                     "command again to measure its pairs"
                 )
+            if record.state == "failed" and record.billed_seconds:  # IBM's own failures are free
+                raise ServiceError(
+                    f"job {record.job_id} failed and was billed, so it is not sent again unless "
+                    f"you run the same command again: {record.error}"
+                )
         return next((f"{r.state}: {r.error}" for r in ended if r.state != "done"), None)
 
     def _send_missing(self, demands: list[Demand], tracker: Tracker) -> None:
@@ -168,10 +185,9 @@ class IBM(BaseEstimator):
             if not any(map(len, missing.values())):
                 return
             account = tracker.account(self.instance)
-            # Final bills free what their jobs had reserved.
-            tracker.poll(
-                [r for r in ledger.records() if r.instance == account.instance and not r.is_open]
-            )
+            # Final bills free what their jobs had reserved. Our own open jobs are waited for later.
+            others = [r for r in ledger.records() if not (r.is_open and r.setting in ours)]
+            tracker.poll([record for record in others if record.instance == account.instance])
             backend = account.backend(self._name())
             quotes = self._quotes(missing, ledger, device := load_device(backend))
             for quote in quotes:
@@ -179,7 +195,7 @@ class IBM(BaseEstimator):
             price = _total(quotes)
             room = require_budget(price, self.max_seconds, ledger, self.shots)
             require_quota(price, account, ledger, self.shots)
-            headroom = min(_HEADROOM, room / price.pessimistic_seconds)
+            headroom = min(self._headroom, room / price.pessimistic_seconds)
             with closing(Sender(tracker, account, backend, batched=price.jobs > 1)) as sender:
                 for quote in quotes:
                     self._send(quote, sender, backend.target, account.instance, headroom)
@@ -236,11 +252,11 @@ class IBM(BaseEstimator):
                 return load_device(self._name())
             except InputError as unknown:  # it may be newer than the client's snapshots
                 try:
-                    account = Tracker(Ledger(self.ledger)).account(self.instance)
+                    account = Tracker(self._ledger).account(self.instance)
                 except InputError:
                     raise InputError(f"{unknown} Another device needs a saved account") from None
         else:
-            account = Tracker(Ledger(self.ledger), self._service()).account(self.instance)
+            account = Tracker(self._ledger, self._service()).account(self.instance)
         return load_device(account.backend(self._name()))
 
     def _service(self) -> Any:

@@ -18,9 +18,10 @@ from qiskit.circuit import Parameter, QuantumCircuit
 from sklearn.model_selection import cross_val_score
 
 from qkfail import HE2, IQP, BudgetError, InputError, KernelSVC, QuantumKernel, ServiceError
-from qkfail.backends import IBM
+from qkfail.backends import IBM, Emulator
 from qkfail.backends.ibm import Ledger, ledger
 from qkfail.errors import QkfailError
+from qkfail.learning import align, alignment_price
 
 X = np.random.default_rng(1).uniform(0, np.pi, (200, 2))
 
@@ -195,3 +196,30 @@ def test_another_file_is_refused_and_left_alone(lab, statement, message):
     (table := lab.ledger.path.with_name("table.csv")).write_text("x,y\n1,2\n" * 50)
     with pytest.raises(QkfailError, match="not a database"):
         Ledger(table).records()
+
+
+def test_an_approved_alignment_finishes_even_if_no_bill_comes(lab):
+    lab.standin.pending_metrics, options = 10**9, {"steps": 4, "method": "spsa"}
+    budget = alignment_price(lab.kernel(), lab.X, **options).pessimistic_seconds
+    align(lab.kernel(max_seconds=budget), lab.X, lab.X[:, 0] > 1.2, on_device=True, **options)
+    assert lab.ledger.spent() <= budget
+
+
+def test_a_relative_ledger_stays_the_same_file(lab, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    kernel = lab.kernel(ledger="here.sqlite")
+    kernel(lab.X)
+    monkeypatch.chdir(tmp_path.parent)
+    assert kernel.price(lab.X).circuits == 0
+
+
+def test_rows_and_their_training_matrix_are_topped_up_in_one_job(lab):
+    QuantumKernel(lab.embedding, lab.backend()).estimate(lab.X[:2], lab.X[2:]).top_up()
+    assert len(lab.standin.jobs) == 2
+
+
+def test_a_simulator_of_a_live_device_pickles_without_the_key(lab):
+    kernel = QuantumKernel(lab.embedding, Emulator(lab.service.backend("ibm_small"), seed=0))
+    stored = pickle.dumps(kernel)
+    assert lab.standin.token.encode() not in stored
+    np.testing.assert_array_equal(pickle.loads(stored)(lab.X), kernel(lab.X))
