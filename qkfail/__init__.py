@@ -13,8 +13,23 @@ if TYPE_CHECKING:
         ServiceError,
         TooLargeError,
     )
-    from qkfail.kernels import RBF, Laplacian, Polynomial, QuantumKernel, Sigmoid
-    from qkfail.learning import KernelSVC, align, alignment_gradient, target_alignment
+    from qkfail.kernels import (
+        RBF,
+        KernelProduct,
+        KernelSum,
+        Laplacian,
+        Polynomial,
+        QuantumKernel,
+        Sigmoid,
+    )
+    from qkfail.learning import (
+        KernelSVC,
+        PegasosSVC,
+        align,
+        alignment_gradient,
+        combine,
+        target_alignment,
+    )
 
 __all__ = [
     "HE2",
@@ -25,8 +40,11 @@ __all__ = [
     "CircuitEmbedding",
     "ConvergenceError",
     "InputError",
+    "KernelProduct",
     "KernelSVC",
+    "KernelSum",
     "Laplacian",
+    "PegasosSVC",
     "PendingError",
     "Polynomial",
     "Product",
@@ -36,6 +54,7 @@ __all__ = [
     "TooLargeError",
     "align",
     "alignment_gradient",
+    "combine",
     "target_alignment",
 ]
 

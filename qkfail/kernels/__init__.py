@@ -1,10 +1,13 @@
 """Quantum and classical kernels."""
 
+from qkfail.kernels.advice import Advice, Candidate, recommend
 from qkfail.kernels.all_pairs import AllPairs
 from qkfail.kernels.anchors import Anchors
 from qkfail.kernels.base import Kernel
 from qkfail.kernels.bit_flips import BitFlips
 from qkfail.kernels.classical import RBF, Laplacian, Polynomial, Sigmoid
+from qkfail.kernels.combined import KernelProduct, KernelSum
+from qkfail.kernels.diagnostics import Diagnostics, diagnose
 from qkfail.kernels.estimate import Estimate
 from qkfail.kernels.landmarks import Landmarks
 from qkfail.kernels.names import parse_kernel, parse_scheme
@@ -14,11 +17,16 @@ from qkfail.kernels.random_bases import RandomBases
 
 __all__ = [
     "RBF",
+    "Advice",
     "AllPairs",
     "Anchors",
     "BitFlips",
+    "Candidate",
+    "Diagnostics",
     "Estimate",
     "Kernel",
+    "KernelProduct",
+    "KernelSum",
     "Landmarks",
     "Laplacian",
     "Polynomial",
@@ -26,6 +34,8 @@ __all__ = [
     "QuantumKernel",
     "RandomBases",
     "Sigmoid",
+    "diagnose",
     "parse_kernel",
     "parse_scheme",
+    "recommend",
 ]

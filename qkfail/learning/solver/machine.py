@@ -51,6 +51,13 @@ class Machine:
         first, second = self.members()
         return (values > 0) @ first + (values <= 0) @ second
 
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        """The votes, with ties broken by confidence, as `SVC`'s "ovr" decision function."""
+        first, second = self.members()
+        confidence = values @ (first - second)
+        # Squashed into (-1/3, 1/3), so that it never outweighs a vote.
+        return self.votes(values) + confidence / (3 * (np.abs(confidence) + 1))
+
     def members(self) -> np.ndarray:
         """(2, pairs, classes): indicators of each pair's first class, and of its second."""
         count = len(self.classes)

@@ -1,0 +1,235 @@
+"""Pegasos: an SVM by stochastic subgradient steps, which can train the embedding as it goes."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from qkfail.backends import Price, Request, Side
+from qkfail.backends.pairs import distinct_rows
+from qkfail.checks import one_of, positive_number, real_array, require_contrast, whole_number
+from qkfail.errors import InputError
+from qkfail.kernels import AllPairs, Kernel, QuantumKernel
+from qkfail.kernels.combined import Combined
+from qkfail.kernels.estimate import side_of
+from qkfail.learning.pegasos_models import Computed, Joint, Measured, Model
+from qkfail.learning.solver import Machine
+from qkfail.learning.solver.machine import weighted_classes
+from qkfail.learning.svc_input import column_names, new_points, training_set
+from qkfail.memory import require_memory
+
+_ENTRIES_AT_ONCE = 2**23
+_PASSES, _JOINT_PASSES = 20, 3  # by default
+_FEWEST_DRAWS, _MOST_DRAWS, _MOST_JOINT_DRAWS = 1000, 10**6, 10**4
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    """The checked inputs of one fit. A repeated row is one point, drawn more often."""
+
+    points: np.ndarray
+    first_rows: np.ndarray  # where each point first occurs in X
+    classes: np.ndarray
+    draws: np.ndarray  # (steps, batch): points
+    signs: np.ndarray  # (steps, batch, pairs): the side of each pair that they belong on, or 0
+    cost: float  # C times the total weight: Pegasos's 1 / lambda
+    rng: np.random.Generator
+
+
+class PegasosSVC(ClassifierMixin, BaseEstimator):
+    """A support vector classifier that measures entries as it needs them. It proves no optimum.
+
+    C is `SVC`'s. Each of `steps` draws `batch_size` rows; by default there are more for larger data
+    and larger C. With `align`, each margin violation also moves the embedding's theta, by about
+    `learning_rate` at first.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        C: float = 1.0,
+        steps: int | None = None,
+        seed: int = 0,
+        align: bool = False,
+        *,
+        batch_size: int = 1,
+        learning_rate: float = 0.02,
+        class_weight: dict[Any, float] | str | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.C = C
+        self.steps = steps
+        self.seed = seed
+        self.align = align
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.class_weight = class_weight
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        # If this fit fails, the last one's model must not answer for the new data.
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_machine"]:
+            delattr(self, name)
+        kernel, run = self._kernel(), self._run(X, y, sample_weight)
+        kernel.check_before_measuring(run.points)
+        if run.draws.size < run.cost:
+            warnings.warn(
+                f"{run.draws.size:,} draws are too few for C = {self.C:g} on these rows, which "
+                f"needs well over {run.cost:,.0f}: raise steps, lower C, or use KernelSVC",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        model = self._on_circuits(kernel, run) or Computed(kernel, run.points, run.signs.shape[2])
+        if isinstance(model, Joint) and kernel.is_exact:
+            require_contrast(kernel(run.points[:: 1 + len(run.points) // 256]), run.points)
+        pushes = descend(model, run.draws, run.signs, run.cost)
+        if isinstance(model, Computed):
+            require_contrast(model.table.rows - 1, run.points)
+
+        steps, places = pushes.any(axis=2).nonzero()
+        rows = run.draws[steps, places]
+        coef = pushes[steps, places] * _shares(len(pushes))[steps, None]
+        coef *= run.cost / self.batch_size
+        self._joint_support: Side | None = None
+        if isinstance(model, Joint):
+            self._joint_support = model.support
+            kernel = kernel.with_values({"theta": model.theta})
+        else:
+            rows, owners = np.unique(rows, return_inverse=True)
+            coef = np.stack([np.bincount(owners, column) for column in coef.T], axis=1)
+        sign = -1 if len(run.classes) == 2 else 1
+        self.kernel_, self.classes_, self.n_iter_ = kernel, run.classes, len(pushes)
+        self.support_, self.support_vectors_ = run.first_rows[rows], run.points[rows]
+        self.dual_coef_, self.intercept_ = sign * coef.T, sign * coef.sum(axis=0)
+        self._points, self._columns = run.points, column_names(X)
+        self._machine = Machine(
+            run.classes, rows, coef.T, coef.sum(axis=0), np.inf, len(run.points)
+        )
+        return self
+
+    def price(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Price:
+        """What `fit` costs if every draw violates its margin. Runs nothing."""
+        kernel, run = self._kernel(), clone(self)._run(X, y, sample_weight)
+        if model := self._on_circuits(kernel, run):
+            return model.meter.price()
+        return kernel.price(run.points) if isinstance(kernel, QuantumKernel | Combined) else Price()
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        values = self._pair_values(X)
+        return self._machine.elect(values)
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """As SVC's: with two classes, one value a row, positive for `classes_[1]`."""
+        values = self._pair_values(X)
+        return -values[:, 0] if len(self.classes_) == 2 else self._machine.scores(values)
+
+    def _kernel(self) -> Kernel:
+        """A copy that takes plain entries as measured, since no whole matrix exists to repair."""
+        if not isinstance(self.kernel, Kernel):
+            raise InputError("kernel must be an object such as RBF() or QuantumKernel(embedding)")
+        kernel = clone(self.kernel)
+        if isinstance(kernel, QuantumKernel) and not kernel.is_pointwise:
+            scheme = kernel.scheme or AllPairs()
+            if type(scheme) is AllPairs and scheme.depolarizing is None:
+                kernel.set_params(scheme=AllPairs(repair=None))
+        if one_of(self.align, "align", (True, False)) and not (
+            isinstance(kernel, QuantumKernel)
+            and kernel.is_pointwise
+            and kernel.embedding.theta.size
+        ):
+            raise InputError(
+                "align=True needs a QuantumKernel whose embedding has a theta, such as HE2, "
+                "with the default scheme"
+            )
+        return kernel
+
+    def _run(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> _Run:
+        C, size = positive_number(self.C, "C"), whole_number(self.batch_size, "batch_size")
+        positive_number(self.learning_rate, "learning_rate")
+        rng = np.random.default_rng(whole_number(self.seed, "seed", minimum=0))
+        table, labels, _, costs = training_set(self, X, y, sample_weight, self.class_weight)
+        table, classes = real_array(table, "X"), weighted_classes(labels, costs)
+        if not 1e-100 <= (cost := C * float(costs.sum())) <= 1e100:
+            raise InputError("C times the total weight must lie between 1e-100 and 1e100")
+        used = np.flatnonzero(costs)
+        points, ranks = distinct_rows(table[used])
+        cells = ranks * len(classes) + np.searchsorted(classes, labels[used])
+        cells, owners = np.unique(cells, return_inverse=True)
+
+        if self.steps is None:
+            wanted = (_JOINT_PASSES if self.align else _PASSES) * max(len(cells), cost)
+            most = _MOST_JOINT_DRAWS if self.align else _MOST_DRAWS
+            steps = math.ceil(np.clip(wanted, _FEWEST_DRAWS, most) / size)
+        else:
+            steps = whole_number(self.steps, "steps")
+        first, second = np.eye(len(classes), dtype=np.int8)[[*np.triu_indices(len(classes), 1)]]
+        require_memory((64 + 12 * len(first)) * steps * size, f"{steps:,} steps", "use fewer")
+        drawn = cells[_passes(np.bincount(owners, costs[used]), steps * size, rng)]
+        draws, codes = np.divmod(drawn.reshape(steps, size), len(classes))
+        first_rows = used[np.unique(ranks, return_index=True)[1]]
+        return _Run(points, first_rows, classes, draws, (first - second).T[codes], cost, rng)
+
+    def _on_circuits(self, kernel: Kernel, run: _Run) -> Joint | Measured | None:
+        """The model, if it runs circuits step by step."""
+        if not isinstance(kernel, QuantumKernel) or not kernel.is_pointwise:
+            return None
+        common = kernel, run.points, run.signs.shape[2], run.draws
+        if self.align:
+            return Joint(*common, self.learning_rate, run.rng)
+        return None if kernel.is_exact else Measured(*common)
+
+    def _pair_values(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self)
+        points, machine = new_points(self, X, self._columns), self._machine
+        height = max(_ENTRIES_AT_ONCE // max(len(self._points), len(machine.support)), 1)
+        parts = (points[start : start + height] for start in range(0, len(points), height))
+        return (
+            np.concatenate([self._entries(p) @ machine.coef.T for p in parts]) + machine.intercept
+        )
+
+    def _entries(self, X: np.ndarray) -> np.ndarray:
+        kernel, support = self.kernel_, self._joint_support
+        if support is None:
+            return kernel.columns(X, self._points, self._machine.support)
+        assert isinstance(kernel, QuantumKernel)
+        values = {"theta": kernel.embedding.theta, "bandwidth": np.array(kernel.bandwidth)}
+        request = Request(side_of(support.circuit, X, values), support)
+        return kernel.active_backend.run([request])[0].mean
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_machine")
+
+
+def descend(model: Model, draws: np.ndarray, signs: np.ndarray, cost: float) -> np.ndarray:
+    """`signs` where a draw violated its margin, and zero elsewhere.
+
+    At step t, from 1, the decision value is the model's sum times cost / (t * batch size).
+    """
+    pushes, members = np.zeros_like(signs), signs != 0
+    for step, (rows, sign) in enumerate(zip(draws, signs, strict=True)):
+        limit = (step + 1) * len(rows) / cost
+        violated = (sign * model.sums(step, rows) < limit) & members[step]
+        if np.count_nonzero(violated):
+            pushes[step] = push = sign * violated
+            if len(rows) > 1:
+                rows, push = rows[violated.any(axis=1)], push[violated.any(axis=1)]
+            model.push(step, rows, push, limit)
+    return pushes
+
+
+def _passes(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws in proportion to `weights`, in shuffled passes, which are less noisy than free ones."""
+    size, ends = len(weights), np.cumsum(weights)
+    marks = (np.arange(size) + rng.random((math.ceil(count / size), 1))) * (ends[-1] / size)
+    return rng.permuted(np.searchsorted(ends[:-1], marks), axis=1).ravel()[:count]
+
+
+def _shares(steps: int) -> np.ndarray:
+    """The weight of a push at each step, in the mean of the models of the run's second half."""
+    later = np.arange(steps) >= steps // 2
+    return np.cumsum((later / np.arange(1, steps + 1))[::-1])[::-1] / later.sum()
