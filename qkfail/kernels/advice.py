@@ -1,0 +1,261 @@
+"""Choose the scheme and the shots that give the best kernel within a budget."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+
+from qkfail.backends import Emulator, Price, Shots
+from qkfail.backends.noisy import DeviceSimulator
+from qkfail.backends.pairs import distinct_rows
+from qkfail.checks import positive_number
+from qkfail.errors import BudgetError, InputError
+from qkfail.kernels.anchors import Anchors
+from qkfail.kernels.base import checked_points
+from qkfail.kernels.names import parse_scheme
+from qkfail.kernels.pricing import Workload, device_of, expected_signal
+from qkfail.kernels.quantum import QuantumKernel
+from qkfail.kernels.trials import Trials
+
+_MAX_EMULATED_WIDTH, _MAX_SIMULATED_WIDTH = 7, 14
+_SIZES = {"anchors": (16, 32, 64, 125, 180, 250, 350), "landmarks": (8, 16, 32, 64, 128)}
+_BASES = (27, 81)
+_OTHER_KERNELS = ("projected", "bit-flips")
+_UNREHEARSED_SHOTS = 64  # the fewest to advise unseen
+_WIDENINGS, _NARROWINGS = 10, 3  # of the search for a budget that would do
+
+
+@dataclass(frozen=True)
+class Candidate:
+    scheme: str  # for `parse_scheme`
+    shots: int  # a circuit; 0 if the scheme cannot run at any price
+    price: Price  # the lowest possible, if it is over the budget
+    error: float | None = None  # root mean square, against the exact kernel
+    note: str = ""  # why it was refused, or how it was not fully rehearsed
+
+
+@dataclass(frozen=True)
+class Advice:
+    candidates: tuple[Candidate, ...]
+    best: Candidate
+    kernel: QuantumKernel  # a copy with the best scheme and its shots
+
+
+def recommend(
+    kernel: QuantumKernel,
+    X: ArrayLike,
+    *,
+    seconds: float | None = None,
+    shots: float | None = None,
+    new_points: ArrayLike | None = None,
+) -> Advice:
+    """The scheme with the least kernel error on `X`, for QPU `seconds` or `shots` in all.
+
+    The budget also covers the rows of `new_points`. Prices ignore what a ledger already holds, so
+    the advice stays the same once part of it is paid for. Nothing is spent.
+    """
+    if not isinstance(kernel, QuantumKernel):
+        raise InputError(f"only a QuantumKernel has circuits to budget for, not {kernel!r}")
+    if (seconds is None) == (shots is None):
+        raise InputError("give the budget either in seconds or in shots")
+    unit = "shots" if seconds is None else "seconds"
+    budget = positive_number(shots if seconds is None else seconds, unit)
+    new, points = checked_points(X if new_points is None else new_points, X)
+    planner = _Planner(kernel, *((new, None) if points is None else (points, new)), unit)
+    candidates, best = planner.compare(budget)
+    if best is None:
+        raise planner.refusal(budget, candidates)
+    backend = planner.backend_to_run(best.shots)
+    ready = clone(kernel).set_params(scheme=parse_scheme(best.scheme), backend=backend)
+    return Advice(tuple(candidates), best, ready)
+
+
+class _Planner:
+    def __init__(
+        self, kernel: QuantumKernel, X: np.ndarray, new: np.ndarray | None, unit: str
+    ) -> None:
+        self._backend, self._unit = kernel.active_backend, unit
+        self._backend.identity  # noqa: B018  (checks its settings)
+        self._device = device = device_of(self._backend)
+        if unit == "seconds" and device is None:
+            raise InputError(
+                'a budget in seconds needs a backend with a device, such as Emulator("fez"): '
+                "choose one, or give the budget in shots"
+            )
+        self._cost: Callable[[Price], float] = attrgetter(
+            "shots" if unit == "shots" else "pessimistic_seconds"
+        )
+        if (distinct := len(distinct_rows(X)[0])) < 3:
+            raise InputError(f"advice needs at least 3 distinct points, not {distinct}")
+        sampled = clone(kernel).set_params(backend=Shots(), scheme=None)
+        sampled.check_before_measuring(X)
+        side = sampled.requests(X)[0].left
+        self._width, self._signal = side.circuit.width, expected_signal(device, side.circuit)
+        self._is_emulated = bool(
+            device and self._width <= _MAX_EMULATED_WIDTH and device.noise_model is None
+        )
+
+        self._workloads: dict[str, Workload] = {}
+        self._impossible: dict[str, str] = {}
+        self._names = _fidelity_schemes(distinct, self._width)
+        self._price_all(self._names, sampled, X, new)
+        can_try = self._width <= _MAX_SIMULATED_WIDTH and self._workloads
+        self._trials = Trials(side) if can_try else None
+        if self._width > _MAX_EMULATED_WIDTH or not can_try:
+            self._price_all(list(_OTHER_KERNELS), sampled, X, new)
+            self._names += _OTHER_KERNELS
+
+    def _price_all(
+        self, names: list[str], kernel: QuantumKernel, X: np.ndarray, new: np.ndarray | None
+    ) -> None:
+        for name in names:
+            kernel.set_params(scheme=parse_scheme(name))
+            try:
+                batches = [kernel.requests(X)]
+                if new is not None:
+                    batches.append(kernel.requests(new, X)[len(batches[0]) :])
+                self._workloads[name] = Workload(batches, self._backend, self._device)
+            except InputError as refusal:
+                self._impossible[name] = _cause(refusal)
+
+    def compare(self, budget: float) -> tuple[list[Candidate], Candidate | None]:
+        found = {name: self._screened(name, budget) for name in self._names}
+        if self._trials is None:
+            usable = [found[name] for name in _OTHER_KERNELS if self._fits(found[name], budget)]
+            return [*found.values()], next(iter(usable), None)
+        # Emulation is slow, so it is kept for each family's leader and whatever could still win.
+        best, least, families = None, math.inf, set()
+        for error, name in sorted((c.error, n) for n, c in found.items() if c.error is not None):
+            if error < least or (self._is_emulated and _family(name) not in families):
+                found[name] = tried = self._confirmed(found[name])
+                families.add(_family(name))
+                if tried.error is not None and tried.error < least:
+                    best, least = tried, tried.error
+        return [*found.values()], best
+
+    def refusal(self, budget: float, candidates: list[Candidate]) -> InputError:
+        """Names a budget that was seen to work, within a fifth of one that did not."""
+        names = [n for n in self._workloads if (n in _OTHER_KERNELS) == (self._trials is None)]
+        if not names:
+            return InputError(f"no scheme can run: {candidates[-1].note}")
+
+        def works(amount: float) -> bool:
+            screened = (self._screened(name, amount) for name in names)
+            return self._trials is None or any(
+                c.error is not None and self._confirmed(c).error is not None for c in screened
+            )
+
+        cheapest = math.ceil(min(self._cost(self._cheapest(name).price) for name in names))
+        low, high = (cheapest, cheapest) if budget < cheapest else (budget, math.ceil(4 * budget))
+        for _ in range(_WIDENINGS):
+            if works(high):
+                break
+            low, high = high, 4 * high
+        else:
+            return InputError(
+                f"no scheme gives a usable kernel, even for {low:,} {self._unit}: lower the "
+                "bandwidth, or use a narrower or shallower circuit"
+            )
+        for _ in range(_NARROWINGS if low < high else 0):
+            middle = math.ceil(math.sqrt(low * high))
+            low, high = (low, middle) if works(middle) else (middle, high)
+        return BudgetError(
+            f"a budget of {budget:,.10g} {self._unit} is too small for any scheme on these points: "
+            f"the smallest found to do is {high:,} {self._unit}"
+        )
+
+    def backend_to_run(self, shots: int) -> Any:
+        backend: Any = Shots() if self._backend.is_exact else copy.copy(self._backend)
+        packing = {"packed": True} if isinstance(backend, Emulator) else {}
+        return backend.set_params(shots=shots, **packing)
+
+    def _fits(self, candidate: Candidate, budget: float) -> bool:
+        return candidate.shots > 0 and self._cost(candidate.price) <= budget
+
+    def _cheapest(self, name: str) -> Candidate:
+        is_tried = self._trials and name not in _OTHER_KERNELS
+        workload = self._workloads[name]
+        shots = workload.cheapest_shots(self._cost, 1 if is_tried else _UNREHEARSED_SHOTS)
+        return Candidate(name, shots, workload.price(shots))
+
+    def _screened(self, name: str, budget: float) -> Candidate:
+        """With the most shots that fit, and its error under shot noise alone."""
+        if name in self._impossible:
+            return Candidate(name, 0, Price(), note=f"refused: {self._impossible[name]}")
+        if not self._fits(cheapest := self._cheapest(name), budget):
+            return replace(cheapest, note="over the budget at any number of shots")
+        shots = self._workloads[name].most_shots(self._cost, budget, cheapest.shots)
+        candidate = Candidate(name, shots, self._workloads[name].price(shots))
+        if name in _OTHER_KERNELS:
+            return replace(candidate, note="not rehearsed: another kernel, made for wide circuits")
+        if self._trials is None:
+            note = f"not rehearsed: {self._width} qubits are too many, and the fidelity may vanish"
+            return replace(candidate, note=note)
+        note = ""
+        if self._device:
+            why = "already behind" if self._is_emulated else "this circuit cannot be emulated"
+            note = f"a best case, with shot noise alone on {self._signal:.0%} of the shots: {why}"
+        return self._tried(replace(candidate, note=note), self._clean_shots(shots))
+
+    def _confirmed(self, candidate: Candidate) -> Candidate:
+        assert self._trials
+        if isinstance(scheme := parse_scheme(candidate.scheme), Anchors):
+            try:
+                self._trials.require_reach(scheme, self._clean_shots(candidate.shots))
+            except InputError as refusal:
+                return _refused(candidate, refusal)
+        if not self._is_emulated:
+            return candidate
+        return self._tried(replace(candidate, note=""), self._emulator(candidate.shots))
+
+    def _tried(self, candidate: Candidate, backend: Shots | Emulator) -> Candidate:
+        assert self._trials
+        try:
+            error = self._trials.error(parse_scheme(candidate.scheme), backend)
+        except InputError as refusal:
+            return _refused(candidate, refusal)
+        return replace(candidate, error=error)
+
+    def _clean_shots(self, shots: int) -> Shots:
+        return Shots(max(round(shots * self._signal), 1), seed=0)
+
+    def _emulator(self, shots: int) -> Emulator:
+        backend: Any = self._backend
+        emulator = Emulator(
+            None,  # type: ignore[arg-type]
+            shots,
+            seed=0,
+            readout=backend.readout and "exact",  # M3 agrees with it, and is far slower
+            packed=getattr(backend, "equalize", True),
+        )
+        emulator._device = self._device
+        if isinstance(backend, DeviceSimulator):
+            noise = "noise_scale", "gate_noise", "relaxation", "readout_noise"
+            emulator.set_params(**{name: getattr(backend, name) for name in noise})
+        return emulator
+
+
+def _fidelity_schemes(points: int, width: int) -> list[str]:
+    names = [f"{kind}:{m}" for kind, sizes in _SIZES.items() for m in sizes if 2 * m <= points]
+    bases = sorted({min(n, 3**width) for n in _BASES}) if width <= _MAX_EMULATED_WIDTH else []
+    return ["all-pairs", *names, *(f"random-bases:{n}" for n in bases)]
+
+
+def _family(name: str) -> str:
+    return name.partition(":")[0]
+
+
+def _refused(candidate: Candidate, refusal: InputError) -> Candidate:
+    return replace(candidate, error=None, note=f"refused: {_cause(refusal)}")
+
+
+def _cause(refusal: InputError) -> str:
+    """Without the remedy, which the other candidates stand in for."""
+    text = str(refusal).split(". ")[0].split(", so nothing was sent")[0]
+    return text.split(", such as")[0].split(" on this data: ")[-1].split(": ")[0]

@@ -1,0 +1,82 @@
+"""What a scheme would cost from the start, at any number of shots. Nothing is run."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from qkfail.backends import IBM, Backend, Price, Request
+from qkfail.backends.compilation import candidate_places
+from qkfail.backends.device import Device
+from qkfail.backends.ibm.demand import Demand
+from qkfail.backends.ibm.quote import Quote, require_signal
+from qkfail.backends.jobs import price_of, split
+from qkfail.backends.noisy import DeviceSimulator
+from qkfail.backends.packing import pack
+from qkfail.circuits import Template
+
+_MAX_SHOTS = 10**6
+_TWIRLS = 16
+
+
+def device_of(backend: Backend) -> Device | None:
+    if isinstance(backend, IBM):
+        return backend._device_to_price()
+    return backend._device if isinstance(backend, DeviceSimulator) else None
+
+
+def expected_signal(device: Device | None, template: Template) -> float:
+    """The share of a pair's shots with no gate or readout error, on the device's best qubits."""
+    return float(np.exp(-candidate_places(device, template)[2].min())) if device else 1.0
+
+
+class Workload:
+    """Batches of requests, priced as `IBM` would with an empty ledger.
+
+    Their circuits are counted once, since a search asks for the price at many numbers of shots.
+    """
+
+    def __init__(
+        self, batches: Sequence[Sequence[Request]], backend: Backend, device: Device | None
+    ) -> None:
+        self._device, self._step = device, _TWIRLS if getattr(backend, "twirling", False) else 1
+        groups = defaultdict(list)
+        for number, batch in enumerate(batches):
+            for request in batch:
+                groups[number, request.left.circuit, request.right is None].append(request)
+        self._parts = []
+        for (_, circuit, _), group in groups.items():
+            demand = Demand(group, "")
+            patches = pack(device, circuit)[: getattr(backend, "copies", None)] if device else ()
+            if device:
+                require_signal(Quote(demand, demand.wanted, patches, [], []), device)
+            self._parts.append((len(demand.wanted), demand.pairs, patches))
+        self.price = cache(self._price)
+
+    def _price(self, shots: int) -> Price:
+        if self._device is None:
+            circuits = sum(count for count, _, _ in self._parts)
+            return Price(circuits, circuits * shots)
+        prices = (
+            price_of(size, self._device, patches, self._step, slowdown=1)
+            for count, pairs, patches in self._parts
+            for size in split(count, pairs, patches, shots)
+        )
+        return sum(prices, Price())
+
+    def cheapest_shots(self, cost: Callable[[Price], float], least: int) -> int:
+        """Not always the fewest: a job of few shots needs more circuits for its calibration."""
+        shots = max(least, self._step)
+        while cost(self.price(2 * shots)) < cost(self.price(shots)):
+            shots *= 2
+        return shots
+
+    def most_shots(self, cost: Callable[[Price], float], budget: float, start: int) -> int:
+        """The most shots a circuit that fit, given that `start` does."""
+        low, high = start // self._step, _MAX_SHOTS // self._step + 1
+        while high - low > 1:
+            middle = min(2 * low, (low + high) // 2)
+            fits = cost(self.price(middle * self._step)) <= budget
+            low, high = (middle, high) if fits else (low, middle)
+        return low * self._step
