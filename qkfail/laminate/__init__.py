@@ -1,12 +1,20 @@
-"""Load histories of a laminate, and the labels drawn from them."""
+"""Load histories of a laminate, the labels drawn from them, and its failure criterion."""
 
+from typing import TYPE_CHECKING, Any
+
+from qkfail.laminate.envelope import Envelope
 from qkfail.laminate.history import History, homogenise
 from qkfail.laminate.labelling import RULES, failed_rows, failure_strain, stiffness_ratio
 from qkfail.laminate.open_hole import load_open_hole, open_hole_histories
 from qkfail.laminate.sampling import LabelledStrains, sample_histories
 
+if TYPE_CHECKING:
+    from qkfail.laminate.criterion import FailureCriterion
+
 __all__ = [
     "RULES",
+    "Envelope",
+    "FailureCriterion",
     "History",
     "LabelledStrains",
     "failed_rows",
@@ -17,3 +25,12 @@ __all__ = [
     "sample_histories",
     "stiffness_ratio",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that predicting from an envelope needs no Qiskit or scikit-learn.
+    if name == "FailureCriterion":
+        from qkfail.laminate.criterion import FailureCriterion
+
+        return FailureCriterion
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

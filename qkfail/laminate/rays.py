@@ -1,0 +1,143 @@
+"""Labelled strains as load paths: for each, the last safe strain and the first failed one."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qkfail.errors import InputError
+from qkfail.laminate.envelope import as_strains, folded
+
+_MAX_BEND_DEGREES = 10
+_LEAN = 0.25
+_SAME_DIRECTION = 3  # decimals of a unit vector
+_MIRRORS = [([0, 1, 2], 1), ([0, 1, 2], -1), ([1, 0, 2], 1), ([1, 0, 2], -1)]
+
+
+@dataclass(frozen=True, eq=False)
+class Rays:
+    """Along `directions`, failure lies between the lengths `safe` (or 0) and `failed` (or inf)."""
+
+    directions: np.ndarray  # unit strain vectors
+    safe: np.ndarray
+    failed: np.ndarray
+    names: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.safe)
+
+    def __getitem__(self, index: np.ndarray) -> "Rays":
+        return Rays(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    @property
+    def is_bracketed(self) -> np.ndarray:
+        return (self.safe > 0) & np.isfinite(self.failed)
+
+    @property
+    def strength(self) -> np.ndarray:
+        """The best guess at the failure strain's length; one end, where the other is unknown.
+
+        It leans to the safe end, which is the cautious one, and the one that solvers' steps crowd.
+        """
+        gap = np.where(self.is_bracketed, self.failed - self.safe, 0)
+        return np.where(self.safe > 0, self.safe + _LEAN * gap, self.failed)
+
+    def classes(self, symmetry: str | None) -> np.ndarray:
+        """A number for each ray, shared by rays in one direction or in mirrored ones."""
+        return _direction_numbers(folded(self.directions, symmetry))
+
+
+def rays_of(X: ArrayLike, failed: ArrayLike, paths: ArrayLike | None) -> Rays:
+    """Without `paths`, rows in one direction are one path. Nothing is safe after a failure."""
+    strains = as_strains(X)
+    broken, lengths = _as_failed(failed, len(strains)), np.linalg.norm(strains, axis=1)
+    if broken[lengths == 0].any():
+        raise InputError(_INVERTED)
+    loaded = lengths > 1e-9 * lengths.max()
+    units = strains / np.where(loaded, lengths, 1)[:, None]
+    names, path = np.unique(_path_names(paths, units)[loaded], return_inverse=True)
+    units, lengths, broken = units[loaded], lengths[loaded], broken[loaded]
+    _require_small_loads_safe(lengths, broken, path)
+
+    first_failed, last_safe = np.full(len(names), np.inf), np.zeros(len(names))
+    np.minimum.at(first_failed, path[broken], lengths[broken])
+    before = ~broken & (lengths < first_failed[path])
+    np.maximum.at(last_safe, path[before], lengths[before])
+    telling = np.where(np.isfinite(first_failed), first_failed, last_safe)
+    directions = np.empty((len(names), 3))
+    directions[path[lengths == telling[path]]] = units[lengths == telling[path]]
+    bend = np.degrees(np.arccos(np.vecdot(units, directions[path]).clip(-1, 1)))
+    bend[(lengths > telling[path]) | (lengths < 0.2 * telling[path])] = 0
+    if bend.max() > _MAX_BEND_DEGREES:
+        raise InputError(
+            f"path {str(names[path[bend.argmax()]])!r} bends by {bend.max():.0f} degrees: the rows "
+            "of a load path must be multiples of one strain"
+        )
+    return Rays(directions, last_safe, first_failed, names)
+
+
+def mirrored(rays: Rays) -> Rays:
+    """With the shear flipped and e11 and e22 swapped. Rays that then coincide are averaged."""
+    everything = rays[np.tile(np.arange(len(rays)), len(_MIRRORS))]
+    directions = np.vstack([rays.directions[:, order] * [1, 1, sign] for order, sign in _MIRRORS])
+    number = _direction_numbers(directions)
+    first = np.unique(number, return_index=True)[1]
+    safe, failed, bracketed = (
+        np.zeros(len(first)),
+        np.full(len(first), np.inf),
+        everything.is_bracketed,
+    )
+    np.minimum.at(failed, number, everything.failed)
+    np.maximum.at(safe, number, everything.safe * (everything.safe < failed[number]))
+    count = np.bincount(number, bracketed)
+    for merged, ends in (safe, everything.safe), (failed, everything.failed):
+        total = np.bincount(number, np.where(bracketed, ends, 0))
+        merged[count > 0] = total[count > 0] / count[count > 0]
+    return Rays(directions[first], safe, failed, everything.names[first])
+
+
+_INVERTED = (
+    "these labels make the smallest loads the failed ones: `failed` must be true (or 1) beyond the "
+    "envelope. The paper writes failed as -1, so its labels need turning round"
+)
+
+
+def _require_small_loads_safe(lengths: np.ndarray, broken: np.ndarray, path: np.ndarray) -> None:
+    if broken.all() or not broken.any():
+        raise InputError(f"every row is {'failed' if broken.any() else 'safe'}: both are needed")
+    count = np.maximum([np.bincount(path, side) for side in (broken, ~broken)], 1e-300)
+    beyond, within = [np.bincount(path, lengths * side) for side in (broken, ~broken)] / count
+    both = (count >= 1).all(axis=0)
+    if (
+        (beyond[both] < within[both]).mean() >= 0.5
+        if both.sum() >= 3
+        else np.median(lengths[broken]) < np.median(lengths[~broken])
+    ):
+        raise InputError(_INVERTED)
+
+
+def _as_failed(failed: ArrayLike, count: int) -> np.ndarray:
+    labels = np.asarray(failed)
+    if labels.shape != (count,):
+        raise InputError(f"failed must hold one value for each of {count} rows, not {labels.shape}")
+    values = set(labels.tolist())
+    if not (values <= {0, 1} or values <= {-1, 1}):
+        raise InputError("failed must hold booleans, or 1 for failed and 0 or -1 for safe")
+    return np.asarray(labels == 1)
+
+
+def _path_names(paths: ArrayLike | None, units: np.ndarray) -> np.ndarray:
+    if paths is None:
+        return _direction_numbers(units)
+    names = np.asarray(paths, dtype=object)
+    if names.shape != (len(units),):
+        raise InputError(
+            f"paths must name the path of each of {len(units)} rows, not {names.shape}"
+        )
+    if any(name is None or (name != name) is not False for name in names.tolist()):
+        raise InputError("paths has a missing value")
+    return names.astype(str)
+
+
+def _direction_numbers(units: np.ndarray) -> np.ndarray:
+    return np.unique(units.round(_SAME_DIRECTION) + 0.0, axis=0, return_inverse=True)[1]
