@@ -9,7 +9,10 @@ from sklearn.preprocessing import minmax_scale
 from sklearn.svm import SVC
 
 from qkfail import HE2, IQP, RBF, ConvergenceError, InputError, QuantumKernel
-from qkfail.learning.solver import fit_path, require_psd
+from qkfail.backends import Shots
+from qkfail.laminate import load_open_hole
+from qkfail.learning.solver import fit_path, newton, require_psd
+from qkfail.learning.solver.certificate import Problem
 
 
 def noisy(size=120, seed=0, features=2):
@@ -122,6 +125,27 @@ def test_the_open_hole_data_is_certified_up_to_1e7(kernel, reference_file):
     table = pd.read_csv(reference_file("open-hole/labelled-1960.csv")).sample(1000, random_state=0)
     gram = kernel(minmax_scale(table.iloc[:, :3], (0, np.pi)))
     assert_certified(gram, table["failed"].to_numpy(), 10.0 ** np.arange(-1, 8))
+
+
+def test_a_repaired_matrix_whose_rounds_are_slow_to_settle_takes_few_steps(monkeypatch):
+    """Unsettled rounds must not stiffen until round-off decides which points are on the margin."""
+    monkeypatch.setattr(newton, "_MAX_STEPS", 400)
+    data = load_open_hole()
+    rows = np.random.default_rng(118).permutation(len(data.X))[:1568]
+    kernel = QuantumKernel(HE2(6, 3, seed=23), Shots(1024, seed=118))
+    gram, y = kernel((minmax_scale(data.X) * np.pi)[rows]), data.failed[rows]
+    for kept in np.arange(1568), np.random.default_rng(79).permutation(1568)[:-5]:
+        block = gram[np.ix_(kept, kept)]
+        machine = fit_path(block, y[kept], 10.0 ** np.arange(8), checked=True)[-1]
+        primal, dual = objectives(block, y[kept], 1e7, machine)
+        assert primal - dual <= 1e-6 * primal
+
+
+def test_a_solve_that_starts_far_too_stiff_recovers():
+    X, y = noisy(500, features=3)
+    problem = Problem(RBF(0.3)(X), np.where(y, 1.0, -1.0), np.full(len(y), 1e7), 1e-6)
+    start = np.zeros(len(y))
+    assert newton.Newton(problem, start, 0.0, start, 1e14).solve().gap <= 1e-6
 
 
 def test_a_path_comes_back_in_the_order_asked_and_matches_svc():

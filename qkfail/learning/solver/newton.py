@@ -18,6 +18,7 @@ _LOOSE_ROUNDS = 20  # later rounds go on until no point changes sides
 _LOOSE_SHARE = 0.15  # of the points near the margin, that may still be changing sides
 _GROWTH = 5.0  # of the stiffness, each round
 _SETTLED_GROWTH = 50.0
+_SAFE_SHARE = 1e-3  # of the largest coefficient, that round-off may move another by
 _MEMORY = 0.1  # how much of its distance from a bound a point remembers after a step
 _SMALLEST_SLOPE = 1e-4
 _POLISHED = 1e-11  # a gap not worth improving
@@ -51,9 +52,12 @@ class Newton:
         stalls = 0
         for number in range(_MAX_ROUNDS):
             steps_before = self._steps
-            settled = self.round(_LOOSE_SHARE if number < _LOOSE_ROUNDS else 0)
-            if settled:
-                found = problem.certify(self.anchor)
+            is_loose = number < _LOOSE_ROUNDS and self.stiffness * _GROWTH < self._safe_stiffness()
+            settled = self.round(_LOOSE_SHARE if is_loose else 0)
+            taken = self._steps - steps_before
+            found = problem.certify(self.anchor) if settled else None
+            # An infeasible anchor only looked settled, and its decision values are far off.
+            if found is not None and found.gap < np.inf:
                 stalls = stalls + 1 if found.gap >= best.gap / 2 else 0
                 best = min(found, best, key=lambda solution: solution.gap)
                 floor = max(_POLISHED, 32 * problem.round_off(found.coef))
@@ -62,10 +66,14 @@ class Newton:
                     break
                 self.coef = found.coef
                 self._residual = problem.targets(found.coef) - found.values - self.intercept
+                self.stiffness *= _SETTLED_GROWTH if taken == 1 else _GROWTH
+            elif taken == _MAX_STEPS_A_ROUND:  # the steps have shrunk to one point each
+                self.stiffness = min(self.stiffness, self._safe_stiffness()) / _SETTLED_GROWTH
+            else:
+                self.stiffness = min(self.stiffness * _GROWTH, self._safe_stiffness())
+            self.stiffness = min(self.stiffness, stiffest)
             if self._steps >= _MAX_STEPS:
                 break
-            growth = _SETTLED_GROWTH if settled and self._steps == steps_before + 1 else _GROWTH
-            self.stiffness = min(self.stiffness * growth, stiffest)
         return best
 
     def round(self, share: float = _LOOSE_SHARE) -> bool:
@@ -80,6 +88,11 @@ class Newton:
             # The same numbers, but without the residual's round-off times the stiffness.
             self.anchor = np.where(self.anchor == pull, self.problem.clip(self.coef), self.anchor)
         return not changed
+
+    def _safe_stiffness(self) -> float:
+        """Stiffer than this, round-off in the residual moves points across their bounds."""
+        round_off = self.problem.round_off(self.coef)
+        return _SAFE_SHARE * float(np.abs(self.coef).max()) / round_off if round_off else np.inf
 
     def _pull(self) -> np.ndarray:
         return self.anchor + self.stiffness * self._residual
