@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from qkfail.backends.protocol import Paid, Price
+from qkfail.backends.protocol import Paid, Price, Request
 from qkfail.checks import real_array
 from qkfail.errors import InputError
 from qkfail.kernels.base import Kernel, Linearization, Linearizer, Trainable, Values, checked_points
@@ -100,7 +100,7 @@ class Combined(Kernel):
 
     @property
     def is_exact(self) -> bool:
-        return all(self.kernels[i].is_exact for i in np.flatnonzero(self._weights()))
+        return all(self.kernels[i].is_exact for i in np.flatnonzero(self._weights()).tolist())
 
     def _matrix(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
         other = X if Y is None else Y
@@ -262,7 +262,8 @@ def _linearizer(
 def _price(
     kernels: Iterable[tuple[QuantumKernel, list[Member]]], X: np.ndarray, Y: np.ndarray | None
 ) -> Price:
-    backends, requests = {}, defaultdict(list)
+    backends = {}
+    requests: dict[str, list[Request]] = defaultdict(list)
     for kernel, route in kernels:
         points, training = X, Y
         for member in route:

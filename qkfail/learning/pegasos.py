@@ -91,7 +91,7 @@ class PegasosSVC(ClassifierMixin, BaseEstimator):
         if isinstance(model, Computed):
             require_contrast(model.table.rows - 1, run.points)
 
-        steps, places = pushes.any(axis=2).nonzero()
+        steps, places = np.nonzero(pushes.any(axis=2))
         rows = run.draws[steps, places]
         coef = pushes[steps, places] * _shares(len(pushes))[steps, None]
         coef *= run.cost / self.batch_size
