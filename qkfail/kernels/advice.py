@@ -12,16 +12,15 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from qkfail.backends import Emulator, Price, Shots
-from qkfail.backends.noisy import DeviceSimulator
 from qkfail.backends.pairs import distinct_rows
-from qkfail.checks import positive_number
+from qkfail.checks import as_points, positive_number
 from qkfail.errors import BudgetError, InputError
 from qkfail.kernels.anchors import Anchors
 from qkfail.kernels.base import checked_points
 from qkfail.kernels.names import parse_scheme
 from qkfail.kernels.pricing import Workload, device_of, expected_signal
 from qkfail.kernels.quantum import QuantumKernel
-from qkfail.kernels.trials import Trials
+from qkfail.kernels.trials import Trials, emulator_like
 
 _MAX_EMULATED_WIDTH, _MAX_SIMULATED_WIDTH = 7, 14
 _SIZES = {"anchors": (16, 32, 64, 125, 180, 250, 350), "landmarks": (8, 16, 32, 64, 128)}
@@ -66,12 +65,14 @@ def recommend(
         raise InputError("give the budget either in seconds or in shots")
     unit = "shots" if seconds is None else "seconds"
     budget = positive_number(shots if seconds is None else seconds, unit)
-    new, points = checked_points(X if new_points is None else new_points, X)
-    planner = _Planner(kernel, *((new, None) if points is None else (points, new)), unit)
+    points = as_points(X)
+    new, training = (None, None) if new_points is None else checked_points(new_points, X)
+    planner = _Planner(kernel, points, None if training is None else new, unit)
     candidates, best = planner.compare(budget)
     if best is None:
         raise planner.refusal(budget, candidates)
-    backend = planner.backend_to_run(best.shots)
+    backend: Any = Shots() if kernel.active_backend.is_exact else copy.copy(kernel.active_backend)
+    backend.set_params(shots=best.shots, **{"packed": True} if type(backend) is Emulator else {})
     ready = clone(kernel).set_params(scheme=parse_scheme(best.scheme), backend=backend)
     return Advice(tuple(candidates), best, ready)
 
@@ -81,7 +82,6 @@ class _Planner:
         self, kernel: QuantumKernel, X: np.ndarray, new: np.ndarray | None, unit: str
     ) -> None:
         self._backend, self._unit = kernel.active_backend, unit
-        self._backend.identity  # noqa: B018  (checks its settings)
         self._device = device = device_of(self._backend)
         if unit == "seconds" and device is None:
             raise InputError(
@@ -96,17 +96,19 @@ class _Planner:
         sampled = clone(kernel).set_params(backend=Shots(), scheme=None)
         sampled.check_before_measuring(X)
         side = sampled.requests(X)[0].left
-        self._width, self._signal = side.circuit.width, expected_signal(device, side.circuit)
+        self._width = side.circuit.width
+        self._signal = expected_signal(self._backend, device, side.circuit) or 1.0
         self._is_emulated = bool(
             device and self._width <= _MAX_EMULATED_WIDTH and device.noise_model is None
         )
 
+        new_side = None if new is None else sampled.requests(new)[0].left
         self._workloads: dict[str, Workload] = {}
         self._impossible: dict[str, str] = {}
         self._names = _fidelity_schemes(distinct, self._width)
         self._price_all(self._names, sampled, X, new)
         can_try = self._width <= _MAX_SIMULATED_WIDTH and self._workloads
-        self._trials = Trials(side) if can_try else None
+        self._trials = Trials(side, new_side) if can_try else None
         if self._width > _MAX_EMULATED_WIDTH or not can_try:
             self._price_all(list(_OTHER_KERNELS), sampled, X, new)
             self._names += _OTHER_KERNELS
@@ -170,11 +172,6 @@ class _Planner:
             f"the smallest found to do is {high:,} {self._unit}"
         )
 
-    def backend_to_run(self, shots: int) -> Any:
-        backend: Any = Shots() if self._backend.is_exact else copy.copy(self._backend)
-        packing = {"packed": True} if isinstance(backend, Emulator) else {}
-        return backend.set_params(shots=shots, **packing)
-
     def _fits(self, candidate: Candidate, budget: float) -> bool:
         return candidate.shots > 0 and self._cost(candidate.price) <= budget
 
@@ -199,8 +196,10 @@ class _Planner:
             return replace(candidate, note=note)
         note = ""
         if self._device:
-            why = "already behind" if self._is_emulated else "this circuit cannot be emulated"
-            note = f"a best case, with shot noise alone on {self._signal:.0%} of the shots: {why}"
+            why = "already behind" if self._is_emulated else "no calibration"
+            if self._width > _MAX_EMULATED_WIDTH:
+                why = "too wide"
+            note = f"not emulated ({why}): shot noise alone, on {self._signal:.0%} of the shots"
         return self._tried(replace(candidate, note=note), self._clean_shots(shots))
 
     def _confirmed(self, candidate: Candidate) -> Candidate:
@@ -212,7 +211,8 @@ class _Planner:
                 return _refused(candidate, refusal)
         if not self._is_emulated:
             return candidate
-        return self._tried(replace(candidate, note=""), self._emulator(candidate.shots))
+        emulator = emulator_like(self._backend, self._device, candidate.shots)
+        return self._tried(replace(candidate, note=""), emulator)
 
     def _tried(self, candidate: Candidate, backend: Shots | Emulator) -> Candidate:
         assert self._trials
@@ -224,21 +224,6 @@ class _Planner:
 
     def _clean_shots(self, shots: int) -> Shots:
         return Shots(max(round(shots * self._signal), 1), seed=0)
-
-    def _emulator(self, shots: int) -> Emulator:
-        backend: Any = self._backend
-        emulator = Emulator(
-            None,  # type: ignore[arg-type]
-            shots,
-            seed=0,
-            readout=backend.readout and "exact",  # M3 agrees with it, and is far slower
-            packed=getattr(backend, "equalize", True),
-        )
-        emulator._device = self._device
-        if isinstance(backend, DeviceSimulator):
-            noise = "noise_scale", "gate_noise", "relaxation", "readout_noise"
-            emulator.set_params(**{name: getattr(backend, name) for name in noise})
-        return emulator
 
 
 def _fidelity_schemes(points: int, width: int) -> list[str]:

@@ -32,7 +32,7 @@ class Diagnostics:
 
     width: int
     shots: int | None  # the backend's
-    signal: float | None  # the share of shots without an error; None without a device
+    signal: float | None  # the share of shots without an error; None without a calibration
     points: int = 0  # in the simulated sample
     mean: float | None = None  # of the entries off the diagonal
     spread: float | None = None  # their standard deviation
@@ -120,11 +120,10 @@ def diagnose(kernel: QuantumKernel, X: ArrayLike) -> Diagnostics:
     if len(points) < 3:
         raise InputError(f"diagnostics need at least 3 distinct points, not {len(points)}")
     exact = clone(kernel).set_params(backend=None, scheme=None)
-    template, device = exact.requests(points[:1])[0].left.circuit, device_of(backend)
-    width, signal = template.width, expected_signal(device, template)
+    width = (template := exact.requests(points[:1])[0].left.circuit).width
     shots = getattr(backend, "shots", None)
     shots = None if shots is None else whole_number(shots, "shots")
-    known = Diagnostics(width, shots, signal if device else None)
+    known = Diagnostics(width, shots, expected_signal(backend, device_of(backend), template))
     if width > _MAX_WIDTH:
         return known
 
@@ -132,6 +131,7 @@ def diagnose(kernel: QuantumKernel, X: ArrayLike) -> Diagnostics:
     points = np.random.default_rng(0).permutation(points)[:size]
     gram = fidelities(exact.states(points))
     entries = gram[np.triu_indices(len(gram), 1)].clip(0, 1)
+    signal = 1.0 if known.signal is None else max(known.signal, 1e-100)
     chances = signal * entries + (1 - signal) / 2**width
     one_shot = math.sqrt(np.mean(chances * (1 - chances))) / signal
     spread = float(entries.std())

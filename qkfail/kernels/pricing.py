@@ -16,7 +16,7 @@ from qkfail.backends.noisy import DeviceSimulator
 from qkfail.backends.packing import pack
 from qkfail.circuits import Template
 
-_MAX_SHOTS = 10**6
+MAX_SHOTS = 10**6
 _TWIRLS = 16
 
 
@@ -26,9 +26,15 @@ def device_of(backend: Backend) -> Device | None:
     return backend._device if isinstance(backend, DeviceSimulator) else None
 
 
-def expected_signal(device: Device | None, template: Template) -> float:
-    """The share of a pair's shots with no gate or readout error, on the device's best qubits."""
-    return float(np.exp(-candidate_places(device, template)[2].min())) if device else 1.0
+def expected_signal(backend: Backend, device: Device | None, template: Template) -> float | None:
+    """The share of a pair's shots with no gate or readout error, on the device's best qubits.
+
+    None where no calibration describes the backend's noise.
+    """
+    scale, *parts = backend._noise_options() if isinstance(backend, DeviceSimulator) else (1.0,)
+    if device is None or device.noise_model is not None or not all(parts):
+        return None
+    return float(np.exp(-scale * candidate_places(device, template)[2].min()))
 
 
 class Workload:
@@ -74,7 +80,7 @@ class Workload:
 
     def most_shots(self, cost: Callable[[Price], float], budget: float, start: int) -> int:
         """The most shots a circuit that fit, given that `start` does."""
-        low, high = start // self._step, _MAX_SHOTS // self._step + 1
+        low, high = start // self._step, MAX_SHOTS // self._step + 1
         while high - low > 1:
             middle = min(2 * low, (low + high) // 2)
             fits = cost(self.price(middle * self._step)) <= budget

@@ -2,16 +2,20 @@
 
 import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from qkfail.backends import Backend, Side
+from qkfail.backends import Emulator, Shots, Side
+from qkfail.backends.device import Device
+from qkfail.backends.noisy import DeviceSimulator
 from qkfail.backends.pairs import distinct_rows
 from qkfail.errors import SchemeError
 from qkfail.kernels.all_pairs import AllPairs
 from qkfail.kernels.anchors import Anchors
 from qkfail.kernels.centres import features_of
 from qkfail.kernels.landmarks import Landmarks
+from qkfail.kernels.pricing import MAX_SHOTS
 from qkfail.kernels.schemes import Scheme
 from qkfail.simulation.overlaps import fidelities
 from qkfail.simulation.states import simulate
@@ -24,26 +28,27 @@ _MARGIN = 0.85  # of a scheme's own limit, since the real run has other noise
 class Trials:
     """Schemes choose their centres from a pool, and are judged on part of it and on unseen rows."""
 
-    def __init__(self, points: Side) -> None:
+    def __init__(self, points: Side, new: Side | None) -> None:
+        self._new = new
         rows = np.random.default_rng(0).permutation(distinct_rows(points.values)[0])
         self._points, self._held = replace(points, values=rows), _held_out(len(rows))
         states = simulate(points.circuit, rows[: self._held + _COMPARED])
         self._exact = fidelities(states, states[self._held :])
         self._spread = float(self._exact.std())
 
-    def error(self, scheme: Scheme, backend: Backend) -> float:
+    def error(self, scheme: Scheme, backend: Shots | Emulator) -> float:
         """The root mean square error. Raises `InputError` where the scheme would not serve."""
         unseen, pool = self._fold(0)
         training = pool if isinstance(scheme, Anchors) else _rows(pool, slice(_COMPARED))
-        requests = scheme.plan(training) if not isinstance(scheme, Landmarks) else []
         if isinstance(scheme, Landmarks):  # their place and their own block's shots follow the pool
             scheme = copy.copy(scheme).set_params(landmarks=features_of(scheme.centres(pool)))
             requests = [scheme.plan(pool)[0], *scheme.plan(training)[1:]]
-        elif isinstance(scheme, AllPairs):
+        else:
+            requests = scheme.plan(training)
+        if isinstance(scheme, AllPairs):
             # The noise floor averages along rows, so fewer points need more shots to do as well.
-            backend = copy.copy(backend)
-            shots = round(backend.shots * len(self._points) / len(training))  # type: ignore[attr-defined]
-            backend.shots = min(shots, 10**6)  # type: ignore[attr-defined]
+            shots = round((backend.shots or 0) * len(self._points) / len(training))
+            backend = copy.copy(backend).set_params(shots=min(shots, MAX_SHOTS))
         results = backend.run(requests + scheme.plan_rows(training, unseen))
         fitted = scheme.fit(training, results[: len(requests)])
         rows = fitted.transform(unseen, results[len(requests) :]).values
@@ -60,16 +65,27 @@ class Trials:
             )
         return error
 
-    def require_reach(self, scheme: Anchors, backend: Backend) -> None:
+    def require_reach(self, scheme: Anchors, backend: Shots) -> None:
         """A few unseen rows prove little, so small sets take turns at being held out."""
-        for fold in range(1, min(-(-_HELD_OUT // self._held), _FOLDS)):
-            unseen, pool = self._fold(fold)
+        folds = map(self._fold, range(1, min(-(-_HELD_OUT // self._held), _FOLDS)))
+        for unseen, pool in [*folds, *([(self._new, self._points)] if self._new else [])]:
             scheme.fit(pool, backend.run(scheme.plan(pool))).transform(unseen, [])
 
     def _fold(self, number: int) -> tuple[Side, Side]:
         order = np.roll(np.arange(len(self._points)), -number * self._held)
         unseen, pool = order[: self._held], order[self._held :][:_POOL]
         return _rows(self._points, unseen), _rows(self._points, pool)
+
+
+def emulator_like(backend: Any, device: Device | None, shots: int) -> Emulator:
+    """The backend's device and mitigation, packed as a real run would be."""
+    readout = backend.readout and "exact"  # M3 agrees with it, and is far slower
+    emulator = Emulator(None, shots, 0, readout, packed=getattr(backend, "equalize", True))
+    emulator._device = device
+    if isinstance(backend, DeviceSimulator):
+        noise = "noise_scale", "gate_noise", "relaxation", "readout_noise"
+        emulator.set_params(**{name: getattr(backend, name) for name in noise})
+    return emulator
 
 
 def _held_out(count: int) -> int:
