@@ -22,7 +22,7 @@ from qkfail.kernels.pricing import Workload, device_of, expected_signal
 from qkfail.kernels.quantum import QuantumKernel
 from qkfail.kernels.trials import Trials, emulator_like
 
-_MAX_EMULATED_WIDTH, _MAX_SIMULATED_WIDTH = 7, 14
+_MAX_EMULATED_WIDTH, _MAX_SIMULATED_WIDTH = 6, 14  # a qubit more takes four times as long
 _SIZES = {"anchors": (16, 32, 64, 125, 180, 250, 350), "landmarks": (8, 16, 32, 64, 128)}
 _BASES = (27, 81)
 _OTHER_KERNELS = ("projected", "bit-flips")
