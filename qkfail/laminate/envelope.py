@@ -46,18 +46,22 @@ class Envelope:
         return margins_of(usage, outside, allowance)
 
     def allowance(self, confidence: float) -> float:
-        """The factor that makes a reserve factor safe on this share of new load paths."""
-        if not 0 < finite_number(confidence, "confidence") < 1:
-            raise InputError(f"confidence must lie between 0 and 1, not {confidence!r}")
-        count = len(self.overestimates)
-        rank = math.ceil(round(confidence * (count + 1), 9))
-        if rank > count or not np.isfinite(self.overestimates[rank - 1]):
-            usable = int(np.isfinite(self.overestimates).sum())
-            raise InputError(
-                f"the held-out load paths support a confidence of {usable / (count + 1):.3f} at "
-                f"most, not {confidence}: add paths that have both safe and failed rows"
-            )
-        return min(math.exp(-self.overestimates[rank - 1]), 1.0)
+        return allowance_of(self.overestimates, confidence)
+
+
+def allowance_of(overestimates: np.ndarray, confidence: float) -> float:
+    """The factor that makes a reserve factor safe on this share of new load paths."""
+    if not 0 < finite_number(confidence, "confidence") < 1:
+        raise InputError(f"confidence must lie between 0 and 1, not {confidence!r}")
+    count = len(overestimates)
+    rank = math.ceil(round(confidence * (count + 1), 9))
+    if rank > count or not np.isfinite(overestimates[rank - 1]):
+        usable = int(np.isfinite(overestimates).sum())
+        raise InputError(
+            f"the held-out load paths support a confidence of {usable / (count + 1):.3f} at "
+            f"most, not {confidence}: add paths that have both safe and failed rows"
+        )
+    return min(math.exp(-overestimates[rank - 1]), 1.0)
 
 
 def margins_of(usage: np.ndarray, outside: np.ndarray, allowance: float = 1.0) -> Margins:

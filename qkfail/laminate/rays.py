@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qkfail.checks import as_points
 from qkfail.errors import InputError
 from qkfail.laminate.envelope import as_strains, folded
 
@@ -22,12 +23,18 @@ class Rays:
     safe: np.ndarray
     failed: np.ndarray
     names: np.ndarray
+    plates: np.ndarray  # (rays, further inputs); no columns for a single plate
 
     def __len__(self) -> int:
         return len(self.safe)
 
     def __getitem__(self, index: np.ndarray) -> "Rays":
         return Rays(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    def __add__(self, other: "Rays") -> "Rays":
+        return Rays(
+            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     @property
     def is_bracketed(self) -> np.ndarray:
@@ -43,19 +50,29 @@ class Rays:
         return np.where(self.safe > 0, self.safe + _LEAN * gap, self.failed)
 
     def classes(self, symmetry: str | None) -> np.ndarray:
-        """A number for each ray, shared by rays in one direction or in mirrored ones."""
-        return _direction_numbers(folded(self.directions, symmetry))
+        """A number for each ray. Those of one plate in a family share it, and otherwise those in
+        one direction or in mirrored ones.
+        """
+        if self.plates.shape[1]:
+            return np.unique(self.plates, axis=0, return_inverse=True)[1]
+        return _direction_numbers(folded(self.directions, symmetry), self.plates)
 
 
 def rays_of(X: ArrayLike, failed: ArrayLike, paths: ArrayLike | None) -> Rays:
     """Without `paths`, rows in one direction are one path. Nothing is safe after a failure."""
-    strains = as_strains(X)
+    rows = as_points(X)
+    strains, plates = as_strains(rows[:, :3]), rows[:, 3:]
     broken, lengths = _as_failed(failed, len(strains)), np.linalg.norm(strains, axis=1)
     if broken[lengths == 0].any():
         raise InputError(_INVERTED)
     loaded = lengths > 1e-9 * lengths.max()
     units = strains / np.where(loaded, lengths, 1)[:, None]
-    names, path = np.unique(_path_names(paths, units)[loaded], return_inverse=True)
+    names, path = np.unique(_path_names(paths, units, plates)[loaded], return_inverse=True)
+    plates = plates[loaded]
+    if plates.shape[1]:  # plates may reuse each other's path names
+        keys, path = np.unique(np.column_stack([path, plates]), axis=0, return_inverse=True)
+        names = names[keys[:, 0].astype(int)]
+    plates = plates[np.unique(path, return_index=True)[1]]
     units, lengths, broken = units[loaded], lengths[loaded], broken[loaded]
     _require_small_loads_safe(lengths, broken, path)
 
@@ -73,14 +90,20 @@ def rays_of(X: ArrayLike, failed: ArrayLike, paths: ArrayLike | None) -> Rays:
             f"path {str(names[path[bend.argmax()]])!r} bends by {bend.max():.0f} degrees: the rows "
             "of a load path must be multiples of one strain"
         )
-    return Rays(directions, last_safe, first_failed, names)
+    return Rays(directions, last_safe, first_failed, names, plates)
+
+
+def mirror_images(directions: np.ndarray, symmetry: str | None) -> np.ndarray:
+    """The directions, followed by each of their mirror images in turn."""
+    mirrors = _MIRRORS if symmetry else _MIRRORS[:1]
+    return np.vstack([directions[:, order] * [1, 1, sign] for order, sign in mirrors])
 
 
 def mirrored(rays: Rays) -> Rays:
     """With the shear flipped and e11 and e22 swapped. Rays that then coincide are averaged."""
     everything = rays[np.tile(np.arange(len(rays)), len(_MIRRORS))]
-    directions = np.vstack([rays.directions[:, order] * [1, 1, sign] for order, sign in _MIRRORS])
-    number = _direction_numbers(directions)
+    directions = mirror_images(rays.directions, "quasi-isotropic")
+    number = _direction_numbers(directions, everything.plates)
     first = np.unique(number, return_index=True)[1]
     safe, failed, bracketed = (
         np.zeros(len(first)),
@@ -93,7 +116,7 @@ def mirrored(rays: Rays) -> Rays:
     for merged, ends in (safe, everything.safe), (failed, everything.failed):
         total = np.bincount(number, np.where(bracketed, ends, 0))
         merged[count > 0] = total[count > 0] / count[count > 0]
-    return Rays(directions[first], safe, failed, everything.names[first])
+    return Rays(directions[first], safe, failed, everything.names[first], everything.plates[first])
 
 
 _INVERTED = (
@@ -126,9 +149,9 @@ def _as_failed(failed: ArrayLike, count: int) -> np.ndarray:
     return np.asarray(labels == 1)
 
 
-def _path_names(paths: ArrayLike | None, units: np.ndarray) -> np.ndarray:
+def _path_names(paths: ArrayLike | None, units: np.ndarray, plates: np.ndarray) -> np.ndarray:
     if paths is None:
-        return _direction_numbers(units)
+        return _direction_numbers(units, plates)
     names = np.asarray(paths, dtype=object)
     if names.shape != (len(units),):
         raise InputError(
@@ -139,5 +162,6 @@ def _path_names(paths: ArrayLike | None, units: np.ndarray) -> np.ndarray:
     return names.astype(str)
 
 
-def _direction_numbers(units: np.ndarray) -> np.ndarray:
-    return np.unique(units.round(_SAME_DIRECTION) + 0.0, axis=0, return_inverse=True)[1]
+def _direction_numbers(units: np.ndarray, plates: np.ndarray) -> np.ndarray:
+    keys = np.hstack([units.round(_SAME_DIRECTION), plates]) + 0.0
+    return np.unique(keys, axis=0, return_inverse=True)[1]

@@ -20,22 +20,20 @@ def first_failure(decision: Decision, loads: np.ndarray, limit: float) -> np.nda
     """The share of its strength that each load uses, taking the strength as `limit` at most.
 
     Quantum kernels are periodic, so the search goes outwards from zero and stops at a failure.
+    Columns after the three strains describe the plate, and stay as they are.
     """
-    lengths = np.linalg.norm(loads, axis=1)
-    units = loads / np.where(lengths, lengths, 1)[:, None]
+    lengths = np.linalg.norm(loads[:, :3], axis=1)
+    is_strain = np.arange(loads.shape[1]) < 3
+    units, starts = loads * is_strain / np.where(lengths, lengths, 1)[:, None], loads * ~is_strain
     low, high = np.zeros(len(loads)), np.full(len(loads), limit)
-    below, above = (
-        np.full(len(loads), min(decision(np.zeros((1, 3)))[0], -1e-9)),
-        np.zeros(len(loads)),
-    )
+    below, above = np.full(len(loads), -1.0), np.zeros(len(loads))
     going = np.arange(len(loads))
     calls = min(-(-len(loads) * _STEPS // _POINTS_AT_ONCE), _STEPS)
     for radii in np.array_split(np.linspace(0, limit, _STEPS + 1)[1:], calls):
         if not len(going):
             break
-        values = decision((radii[:, None, None] * units[going]).reshape(-1, 3)).reshape(
-            len(radii), -1
-        )
+        points = starts[going] + radii[:, None, None] * units[going]
+        values = decision(points.reshape(-1, loads.shape[1])).reshape(len(radii), -1)
         for radius in radii:
             broke = values[0] > 0
             high[going[broke]], above[going[broke]] = radius, values[0, broke]
@@ -47,7 +45,7 @@ def first_failure(decision: Decision, loads: np.ndarray, limit: float) -> np.nda
         if refinement == _REFINEMENTS:
             high[found] = guess
             break
-        values = decision(guess[:, None] * units[found])
+        values = decision(starts[found] + guess[:, None] * units[found])
         broke = values > 0
         high[found[broke]], above[found[broke]] = guess[broke], values[broke]
         low[found[~broke]], below[found[~broke]] = guess[~broke], values[~broke]

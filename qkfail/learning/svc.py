@@ -100,10 +100,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
             return -values[:, 0]
         if one_of(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo")) == "ovo":
             return values
-        first, second = self._machine.members()
-        confidence = values @ (first - second)
-        # Squashed into (-1/3, 1/3), so that it breaks ties but never outweighs a vote.
-        return self._machine.votes(values) + confidence / (3 * (np.abs(confidence) + 1))
+        return self._machine.scores(values)
 
     def observable(self) -> np.ndarray:
         """The Hermitian O, in Qiskit's order, with decision value <psi(x)|O|psi(x)> + intercept.

@@ -1,0 +1,101 @@
+"""What a failure criterion is fitted to, and the choice of its settings."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+
+from qkfail.checks import one_of, positive_number, whole_number
+from qkfail.circuits import HE2
+from qkfail.errors import InputError
+from qkfail.kernels import Kernel, QuantumKernel
+from qkfail.laminate.envelope import SYMMETRIES
+from qkfail.laminate.rays import Rays, mirrored, rays_of
+from qkfail.laminate.samples import Scaling, sample
+from qkfail.laminate.selection import Trainer, deal_folds, losses
+
+if TYPE_CHECKING:
+    from qkfail.laminate.criterion import FailureCriterion
+
+_MAX_TWIN_WIDTH = 14
+
+
+class Problem:
+    """The checked inputs of a fit: its rays, their scaling, the training points and the folds."""
+
+    def __init__(
+        self,
+        criterion: "FailureCriterion",
+        X: ArrayLike,
+        failed: ArrayLike,
+        paths: ArrayLike | None,
+    ) -> None:
+        self._Cs = _ascending(criterion.Cs, "Cs")
+        self._spreads = _ascending(criterion.spreads, "spreads")
+        self._symmetry = one_of(criterion.symmetry, "symmetry", SYMMETRIES)
+        self._count = whole_number(criterion.folds, "folds", minimum=2)
+        self._seed = whole_number(criterion.seed, "seed", minimum=0)
+        self.rays = rays_of(X, failed, paths)
+        taught = self._taught(self.rays)
+        self.scaling, self.everything = Scaling.of(taught), np.ones(len(taught), dtype=bool)
+        self.samples = sample(taught, self.scaling)
+        self._loads = self.scaling(self.rays.directions, self.rays.plates)
+        both = self.rays + taught
+        folds = deal_folds(both.classes(self._symmetry), both, self._count, self._seed)
+        self._ray_folds, self._taught_folds = np.split(folds, [len(self.rays)])
+
+        embedding = HE2(6, 1 if self._loads.shape[1] == 3 else -(-self._loads.shape[1] // 3))
+        kernel = QuantumKernel(embedding) if criterion.kernel is None else criterion.kernel
+        if not isinstance(kernel, Kernel):
+            raise InputError(f"kernel must be an object such as QuantumKernel(...), not {kernel!r}")
+        self.kernel: Kernel = clone(kernel)
+
+    def settings(self) -> tuple[float, list[float]]:
+        """The spread, and the values of C that are still in the running.
+
+        A measured kernel is paid for once: its spread is chosen without noise, and C afterwards.
+        """
+        kernel = self.kernel
+        if not kernel.is_exact:
+            if (
+                not isinstance(kernel, QuantumKernel)
+                or _width(kernel, self._loads) > _MAX_TWIN_WIDTH
+            ):
+                return self._spreads[len(self._spreads) // 2], self._Cs
+            kernel = clone(kernel).set_params(backend=None, scheme=None)
+        folds = deal_folds(self.rays.classes(None), self.rays, self._count, self._seed + 1)
+        strengths = np.empty((len(self._spreads), len(self._Cs), len(self.rays)))
+        for held in folds == np.arange(self._count)[:, None]:
+            taught = self._taught(self.rays[~held])
+            samples, everything = sample(taught, self.scaling), np.ones(len(taught), dtype=bool)
+            for row, spread in zip(strengths, self._spreads, strict=True):
+                trainer = Trainer(kernel, spread, samples)
+                row[:, held] = trainer.strengths(everything, self._Cs, self._loads[held])
+        loss = losses(strengths, self.rays)
+        spread, C = np.unravel_index(loss.argmin(), loss.shape)
+        return self._spreads[spread], [self._Cs[C]] if self.kernel.is_exact else self._Cs
+
+    def held_out(self, trainer: Trainer, Cs: list[float]) -> np.ndarray:
+        """(Cs, paths): where each path fails by a model that saw neither it nor its mirrors."""
+        strengths = np.empty((len(Cs), len(self.rays)))
+        for fold in np.unique(self._ray_folds):
+            held = self._ray_folds == fold
+            strengths[:, held] = trainer.strengths(
+                self._taught_folds != fold, Cs, self._loads[held]
+            )
+        return strengths
+
+    def _taught(self, rays: Rays) -> Rays:
+        return mirrored(rays) if self._symmetry else rays
+
+
+def _width(kernel: QuantumKernel, points: np.ndarray) -> int:
+    return kernel.embedding.template(points.shape[1]).width
+
+
+def _ascending(values: Sequence[float], name: str) -> list[float]:
+    if not len(listed := np.ravel(values).tolist()):
+        raise InputError(f"{name} is empty")
+    return sorted({positive_number(value, f"each of {name}") for value in listed})

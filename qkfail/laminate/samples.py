@@ -1,0 +1,74 @@
+"""The points that the classifier is trained on: evenly on both sides of each path's failure."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qkfail.laminate.rays import Rays
+from qkfail.laminate.search import hull_facets
+
+_MAX_POINTS = 4000
+_PER_SIDE = 6
+_SPAN = 0.3  # points lie within this share of the failure strain
+_REACH = 1.1  # the classifier is trusted this far past the hull of the failure strains
+_PLATE_SPAN = 0.5  # strength varies more gently between plates than between directions
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Failure strains span about +-1. Plate inputs are centred, and those that never vary go."""
+
+    strains: np.ndarray
+    lowest: np.ndarray
+    highest: np.ndarray
+
+    @classmethod
+    def of(cls, rays: Rays) -> "Scaling":
+        extent = np.abs(rays.directions * rays.strength[:, None]).max(axis=0)
+        strains = np.where(extent > 0.05 * extent.max(), extent, extent.max())
+        return cls(strains, rays.plates.min(axis=0), rays.plates.max(axis=0))
+
+    def __call__(self, strains: np.ndarray, plates: np.ndarray) -> np.ndarray:
+        varies = self.highest - self.lowest > 1e-9
+        share = (plates - self.lowest)[:, varies] / (self.highest - self.lowest)[varies]
+        return np.hstack([strains / self.strains, _PLATE_SPAN * (2 * share - 1)])
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Scaled points. Each plate's zero load is among them, with the number of one of its rays."""
+
+    points: np.ndarray
+    failed: np.ndarray
+    ray: np.ndarray
+    edge: np.ndarray  # for each point, the scaled strain up to which its ray is evidence
+
+    @property
+    def is_unloaded(self) -> np.ndarray:
+        return ~self.points[:, :3].any(axis=1)
+
+    @property
+    def limit(self) -> float:
+        return 1.05 * float(np.linalg.norm(self.points[:, :3], axis=1).max())
+
+    def reach(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return hull_facets(np.unique(self.edge[rows], axis=0))
+
+
+def sample(rays: Rays, scaling: Scaling) -> Samples:
+    """The rows that a solver writes crowd round the failure, and teach little about the rest."""
+    sides = (rays.safe > 0).sum() + np.isfinite(rays.failed).sum()
+    count = int(np.clip(_MAX_POINTS // sides, 1, _PER_SIDE))
+    offsets = _SPAN * (np.arange(count) + 0.5) / count
+    safe, failed = np.where(rays.is_bracketed, rays.strength, [rays.safe, rays.failed])
+    lengths = np.hstack([np.outer(safe, 1 - offsets), np.outer(failed, 1 + offsets)])
+    ray, column = np.nonzero((lengths > 0) & np.isfinite(lengths))
+    unloaded = np.unique(rays.plates, axis=0, return_index=True)[1]
+    ray, length = np.append(ray, unloaded), np.append(lengths[ray, column], 0 * unloaded)
+    edge = rays.strength * np.where(rays.is_bracketed, _REACH, 1)
+    return Samples(
+        scaling(rays.directions[ray] * length[:, None], rays.plates[ray]),
+        np.append(column >= count, np.zeros(len(unloaded), dtype=bool)),
+        ray,
+        rays.directions[ray] * (edge[ray] * (length > 0))[:, None] / scaling.strains,
+    )
