@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from qkfail.cli.gram import gram
+from qkfail.cli.jobs import jobs
+from qkfail.cli.messages import BAD_INPUT, FAILED, PENDING, with_flags
+from qkfail.cli.plan import plan
 from qkfail.cli.study import study
-from qkfail.errors import InputError, QkfailError
-
-FAILED, BAD_INPUT = 1, 2
+from qkfail.errors import InputError, PendingError, QkfailError
 
 # Plain help, because formatting it with Rich takes longer than everything else together.
 app = typer.Typer(
@@ -20,6 +21,8 @@ app = typer.Typer(
 )
 app.command()(study)
 app.command()(gram)
+app.command()(plan)
+app.command()(jobs)
 
 
 @app.callback(invoke_without_command=True)
@@ -45,12 +48,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except typer.TyperException as error:
         return _fail(error.format_message(), BAD_INPUT)
     except InputError as error:
-        return _fail(str(error), BAD_INPUT)
+        return _fail(with_flags(str(error)), BAD_INPUT)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         return _fail(cause, BAD_INPUT)
+    except PendingError as pending:
+        print(f"qkfail: {pending}.", file=sys.stderr)
+        return PENDING
     except QkfailError as error:
-        return _fail(str(error), FAILED)
+        return _fail(with_flags(str(error)), FAILED)
 
 
 def _fail(message: str, status: int) -> int:

@@ -2,74 +2,68 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from qkfail.cli import options
 
+if TYPE_CHECKING:
+    from qkfail.experiments.choices import Measuring
+    from qkfail.experiments.gram import GramPoints
+    from qkfail.kernels import Kernel
+
 
 def gram(
-    table: Annotated[Path, typer.Argument(metavar="TABLE", help="Your points: CSV, TSV or xlsx.")],
-    kernel: options.Kernel = "he2:6x3",
+    context: typer.Context,
+    table: Annotated[
+        Path,
+        typer.Argument(
+            metavar="TABLE", help="Your points: CSV, TSV or xlsx. Or open-hole, the built-in data."
+        ),
+    ],
+    kernel: options.Kernel = None,
     backend: options.Backend = None,
+    scheme: options.Scheme = None,
     out: Annotated[
         Path | None,
         typer.Option(
             "--out", "-o", metavar="FILE", help=".npy or .csv.  [default: CSV on standard output]"
         ),
     ] = None,
-    stderr: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="Also write the entries' standard errors, before repair."
-        ),
-    ] = None,
-    against: Annotated[
-        Path | None,
-        typer.Option(metavar="TRAINING_TABLE", help="Give the rows of TABLE against these points."),
-    ] = None,
-    features: Annotated[
-        str | None, typer.Option(metavar="A,B,...", help="The columns to use, in order.")
-    ] = None,
-    scale: Annotated[
-        bool, typer.Option("--scale", help="Scale each column to [0, pi] on the training points.")
-    ] = False,
+    stderr: options.Stderr = None,
+    against: options.Against = None,
+    features: options.Features = None,
+    scale: options.Scale = False,
     bandwidth: options.Bandwidth = None,
     seed: options.Seed = None,
-    theta_seed: options.ThetaSeed = 0,
+    theta_seed: options.ThetaSeed = None,
+    shots: options.Shots = None,
+    packed: options.Packed = False,
     readout: options.Readout = None,
     repair: options.Repair = None,
     depolarizing: options.Depolarizing = None,
+    max_error: options.MaxError = None,
+    max_seconds: options.MaxSeconds = None,
+    ledger: options.Ledger = None,
+    instance: options.Instance = None,
+    no_wait: options.NoWait = False,
 ) -> None:
     """Compute one kernel matrix from a table.
 
-    The values are used as angles, with no scaling unless you ask for it. A summary of the shots
-    and of what repair changed goes to standard error.
+    The values are used as angles, with no scaling unless you ask for it. Without --backend the
+    matrix is exact. A summary of the shots and of what repair changed goes to standard error.
     """
-    from qkfail.experiments.choices import make_kernel
+    from qkfail.cli.watch import ledger_of, watching
     from qkfail.experiments.gram import compute_gram
     from qkfail.experiments.matrix_files import check_outputs, write_csv, write_matrix
 
-    check_outputs([path for path in (out, stderr) if path], [p for p in (table, against) if p])
-    chosen = make_kernel(
-        kernel,
-        backend,
-        theta_seed=theta_seed,
-        bandwidth=bandwidth,
-        seed=seed,
-        readout=readout,
-        repair=repair,
-        depolarizing=depolarizing,
-    )
-    found = compute_gram(
-        chosen,
-        table,
-        against,
-        features=None if features is None else features.split(","),
-        scale=scale,
-        allow_flat=bandwidth is not None,
-    )
+    chosen = chosen_kernel(context, options.measuring(context))
+    book = ledger_of(getattr(chosen, "backend", None))
+    inputs = [path for path in (table, against, book and book.path) if path]
+    check_outputs([path for path in (out, stderr) if path], inputs)
+    with watching(book):
+        found = compute_gram(chosen, chosen_points(context, chosen, table))
     if out:
         write_matrix(found.values, out)
     if stderr:
@@ -77,3 +71,30 @@ def gram(
     if not out:
         write_csv(found.values, sys.stdout)
     typer.echo(found.summary, err=True)
+
+
+def chosen_kernel(context: typer.Context, measuring: "Measuring") -> "Kernel":
+    from qkfail.experiments.choices import make_kernel
+
+    given = context.params
+    return make_kernel(
+        given["kernel"] or options.DEFAULT_KERNEL,
+        measuring,
+        theta_seed=given["theta_seed"] or 0,
+        bandwidth=given["bandwidth"],
+        seed=given["seed"],
+    )
+
+
+def chosen_points(context: typer.Context, kernel: "Kernel", table: Path) -> "GramPoints":
+    from qkfail.experiments.gram import load_points
+
+    given = context.params
+    return load_points(
+        kernel,
+        table,
+        None if given["against"] is None else Path(given["against"]),
+        features=None if given["features"] is None else given["features"].split(","),
+        scale=given["scale"],
+        allow_flat=given["bandwidth"] is not None,
+    )

@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
-INTERRUPTED = 130
+from qkfail.cli import options
+from qkfail.cli.messages import INTERRUPTED
 
 
 def study(
+    context: typer.Context,
     name_or_file: Annotated[
         str,
         typer.Argument(metavar="NAME or FILE", help="quick, paper, noise, or a TOML study file."),
@@ -18,40 +20,39 @@ def study(
         Path | None,
         typer.Option("--out", "-o", metavar="DIR", help="Output folder.  [default: results/NAME]"),
     ] = None,
-    data: Annotated[
-        Path | None,
-        typer.Option(metavar="TABLE", help="Your labelled table, in place of the study's data."),
-    ] = None,
-    label: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The table's column of classes.")
-    ] = None,
-    group: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="The table's column of groups to hold out whole."),
-    ] = None,
-    jobs: Annotated[
-        int | None,
-        typer.Option("--jobs", "-j", metavar="N", help="Processes to use.  [default: every core]"),
-    ] = None,
-    open_report: Annotated[
-        bool | None,
-        typer.Option("--open/--no-open", help="Open the report.  [default: on a terminal]"),
-    ] = None,
+    data: options.Data = None,
+    label: options.Label = None,
+    group: options.Group = None,
+    jobs: options.Jobs = None,
+    open_report: options.Open = None,
+    backend: options.Backend = None,
+    scheme: options.Scheme = None,
+    shots: options.Shots = None,
+    packed: options.Packed = False,
+    readout: options.Readout = None,
+    repair: options.Repair = None,
+    depolarizing: options.Depolarizing = None,
+    max_error: options.MaxError = None,
+    max_seconds: options.MaxSeconds = None,
+    ledger: options.Ledger = None,
+    instance: options.Instance = None,
+    no_wait: options.NoWait = False,
 ) -> None:
     """Run a study; write results.csv and report.html.
 
-    quick and paper compare kernels. noise follows one kernel through shots, devices and
-    mitigation. Each runs on the open-hole data or on your table. Run the same command again to
-    resume an interrupted study.
+    quick and paper compare kernels, exactly or on a --backend. noise follows one kernel through
+    shots, devices and mitigation. Each runs on the open-hole data or on your table. Run the same
+    command again to resume an interrupted study.
     """
     try:
         from qkfail.cli.progress import show_progress
-        from qkfail.experiments import run_study
+        from qkfail.cli.watch import ledger_of, watching
+        from qkfail.experiments.study import prepare_study
 
-        with show_progress() as progress:
-            done = run_study(
-                name_or_file, out, data=data, label=label, group=group, jobs=jobs, progress=progress
-            )
+        measuring = options.measuring(context)
+        prepared = prepare_study(name_or_file, out, data, label, group, jobs, measuring)
+        with watching(ledger_of(prepared.backend)), show_progress() as progress:
+            done = prepared.run(progress)
     except KeyboardInterrupt:
         message = "qkfail: interrupted. Finished tasks are kept: run the same command to resume."
         typer.echo(message, err=True)

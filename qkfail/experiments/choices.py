@@ -1,39 +1,77 @@
 """Kernels, backends and schemes from the words of a command line or a study file."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
 
 from qkfail.backends import Backend, parse_backend
 from qkfail.backends.depolarizing import METHODS as CORRECTIONS
 from qkfail.backends.readout import METHODS as READOUTS
 from qkfail.checks import one_of, positive_number, whole_number
 from qkfail.errors import InputError
-from qkfail.kernels import AllPairs, Kernel, QuantumKernel, parse_kernel
+from qkfail.kernels import Kernel, QuantumKernel, parse_kernel, parse_scheme
 from qkfail.kernels.repair import METHODS as REPAIRS
+from qkfail.kernels.schemes import Scheme
+
+SCHEME_OPTIONS = ("repair", "depolarizing", "max_error")
+_BACKEND_OPTIONS = ("shots", "packed", "readout", "max_seconds", "ledger", "instance", "wait")
+
+
+@dataclass(frozen=True)
+class Measuring:
+    """How a quantum kernel is measured. None leaves a choice alone; "none" switches a step off."""
+
+    backend: str | None = None
+    scheme: str | None = None
+    shots: int | None = None
+    packed: bool | None = None
+    readout: str | None = None
+    repair: str | None = None
+    depolarizing: str | None = None
+    max_error: float | None = None
+    max_seconds: float | None = None
+    ledger: str | Path | None = None
+    instance: str | None = None
+    wait: float | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def by_default(self, **defaults: Any) -> Self:
+        return replace(self, **defaults | self.given)
+
+    def make_backend(self, seed: int | None) -> Backend:
+        options = {name: getattr(self, name) for name in _BACKEND_OPTIONS}
+        return make_backend(self.backend or "statevector", seed, **options)
+
+    def make_scheme(self) -> Scheme:
+        name = self.scheme or "all-pairs"
+        scheme, given = parse_scheme(name), self.given
+        for option in (option for option in SCHEME_OPTIONS if option in given):
+            if option not in scheme.get_params():
+                raise InputError(f"the scheme {name} takes no {option}")
+            scheme.set_params(**{option: _scheme_option(option, given[option])})
+        return scheme
 
 
 def make_kernel(
     name: str,
-    backend: str | None = None,
+    measuring: Measuring,
     *,
     theta_seed: int = 0,
     bandwidth: float | None = None,
     seed: int | None = None,
-    readout: str | None = None,
-    repair: str | None = None,
-    depolarizing: str | None = None,
 ) -> Kernel:
-    """None leaves a choice at its default, and the word "none" switches a step off."""
     kernel = parse_kernel(name, seed=whole_number(theta_seed, "the theta seed", minimum=0))
     if isinstance(kernel, QuantumKernel):
         return kernel.set_params(
-            backend=make_backend(backend or "statevector", seed, readout=readout),
-            scheme=make_scheme(repair, depolarizing),
+            backend=measuring.make_backend(seed),
+            scheme=measuring.make_scheme(),
             bandwidth=1.0 if bandwidth is None else positive_number(bandwidth, "bandwidth"),
         )
-    options = {"backend": backend, "bandwidth": bandwidth, "readout": readout}
-    for option, value in (options | {"repair": repair, "depolarizing": depolarizing}).items():
-        if value is not None:
-            raise InputError(f"{name} is a classical kernel, so it takes no {option}")
+    if given := [*measuring.given] + ["bandwidth"] * (bandwidth is not None):
+        raise InputError(f"{name} is a classical kernel, so it takes no {given[0]}")
     return kernel
 
 
@@ -49,10 +87,10 @@ def make_backend(name: str, seed: int | None = None, **options: Any) -> Backend:
     return backend
 
 
-def make_scheme(repair: str | None = None, depolarizing: str | None = None) -> AllPairs:
-    steps = {"repair": (repair, REPAIRS), "depolarizing": (depolarizing, CORRECTIONS)}
-    given = {step: choice for step, choice in steps.items() if choice[0] is not None}
-    return AllPairs(**{step: _method(word, step, known) for step, (word, known) in given.items()})
+def _scheme_option(option: str, value: Any) -> Any:
+    if option == "max_error":
+        return positive_number(value, option)
+    return _method(value, option, REPAIRS if option == "repair" else CORRECTIONS)
 
 
 def _method(word: Any, step: str, methods: tuple[str | None, ...]) -> str | None:

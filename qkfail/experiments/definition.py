@@ -1,5 +1,6 @@
 """What every kind of study file may say."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, model_validator
@@ -15,11 +16,19 @@ def _locate(spec: str, info: ValidationInfo) -> str:
     return str(beside_study_file(spec, info)) if is_file else spec.lower()
 
 
+def _locate_profile(name: str, info: ValidationInfo) -> str:
+    """A profile, alone or as the device in a backend's name, lies beside the study file."""
+    if found := re.fullmatch(r"(\w\w+:)?(.+\.toml)(:[^:]*)?", name.strip(), re.IGNORECASE):
+        return f"{found[1] or ''}{beside_study_file(found[2], info)}{found[3] or ''}"
+    return name.strip().lower()
+
+
 def ascending(values: list[float]) -> list[float]:
     return sorted(set(values))
 
 
 KernelSpec = Annotated[str, AfterValidator(_locate)]
+Name = Annotated[str, AfterValidator(_locate_profile)]  # of a backend or a device
 Penalty = Annotated[float, Field(gt=0)]
 
 
@@ -30,10 +39,11 @@ class SelectionSettings(Section):
 
 
 class Kind(Section):
-    """The key that says how to read the rest of the file."""
+    """The keys that say how to read the rest of the file."""
 
     model_config = ConfigDict(extra="ignore")
     kind: Literal["comparison", "noise"] = "comparison"
+    backend: str | None = None
 
     @model_validator(mode="before")
     @classmethod

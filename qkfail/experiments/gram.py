@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from qkfail.checks import require_contrast
+from qkfail.checks import one_of, require_contrast
 from qkfail.errors import InputError, TooLargeError
-from qkfail.experiments.data import fit_scaling
+from qkfail.experiments.data import DataSettings, fit_scaling, load_dataset
 from qkfail.files import read_points
 from qkfail.kernels import Estimate, Kernel, QuantumKernel
+
+OPEN_HOLE = Path("open-hole")  # in place of a table: the built-in data
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,14 @@ class Gram:
     summary: str
 
 
-def compute_gram(
+@dataclass(frozen=True)
+class GramPoints:
+    X: np.ndarray
+    training: np.ndarray
+    heading: str
+
+
+def load_points(
     kernel: Kernel,
     table: Path,
     against: Path | None = None,
@@ -28,11 +37,11 @@ def compute_gram(
     features: Sequence[str] | None = None,
     scale: bool = False,
     allow_flat: bool = False,
-) -> Gram:
-    """The matrix of `table` with itself, or of its rows against the training table `against`."""
-    training, names = read_points(against or table, features=features)
-    X = training if against is None else read_points(table, features=names)[0]
-    if scale:
+) -> GramPoints:
+    """The rows of `table`, and the training points: those of `against`, or else the same."""
+    training, names = _read(against or table, features)
+    X = training if against is None else _read(table, names)[0]
+    if scale := scale or (against or table) == OPEN_HOLE:
         scaling = fit_scaling(training, angles=True)
         X, training = scaling(X), scaling(training)
     if isinstance(kernel, QuantumKernel):
@@ -44,13 +53,28 @@ def compute_gram(
         f"{len(X):,} x {len(training):,} matrix from the columns {', '.join(names)}, "
         f"{'scaled to [0, pi]' if scale else 'not scaled'}."
     )
+    return GramPoints(X, training, heading)
+
+
+def compute_gram(kernel: Kernel, points: GramPoints) -> Gram:
+    X, training, heading = points.X, points.training, points.heading
     if kernel.is_exact:
         values = kernel(X, training)
         note = "The entries are exact: no shots, and nothing to correct or repair."
         return Gram(values, np.broadcast_to(0.0, values.shape), f"{heading}\n{note}")
     assert isinstance(kernel, QuantumKernel)
     estimate = kernel.estimate(X, training)
-    return Gram(estimate.values, estimate.stderr, f"{heading}\n{_describe(estimate)}")
+    return Gram(estimate.values, estimate.stderr, f"{heading}\n{_describe(kernel, estimate)}")
+
+
+def _read(table: Path, features: Sequence[str] | None) -> tuple[np.ndarray, Sequence[str]]:
+    if table != OPEN_HOLE:
+        return read_points(table, features=features)
+    data = load_dataset(DataSettings(), seed=0)
+    names = [
+        one_of(name, "a feature", data.feature_names) for name in features or data.feature_names
+    ]
+    return data.X[:, [data.feature_names.index(name) for name in names]], names
 
 
 def _require_scaled(kernel: Kernel, training: np.ndarray, table: Path) -> None:
@@ -74,7 +98,12 @@ def _require_scaled(kernel: Kernel, training: np.ndarray, table: Path) -> None:
         ) from None
 
 
-def _describe(estimate: Estimate) -> str:
+def _describe(kernel: QuantumKernel, estimate: Estimate) -> str:
+    if not hasattr(kernel.scheme, "repair"):  # its entries are modelled, not measured one by one
+        return (
+            f"{estimate.shots:,} shots in all. The scheme reports an error of "
+            f"{estimate.error:.2g} (root mean square) in the training matrix."
+        )
     spent = (
         f"{estimate.shots:,} shots in all. "
         f"The mean standard error of an entry is {estimate.stderr.mean():.2g}."

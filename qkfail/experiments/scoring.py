@@ -47,6 +47,13 @@ def score_folds(
     return rows
 
 
+def best_penalty(folds: list[list[Row]]) -> tuple[int, float]:
+    """The place of the C with the best mean accuracy, and that mean. Ties go to the smaller C."""
+    means = np.mean([[row["accuracy"] for row in fold] for fold in folds], axis=0)
+    best = int(means.round(12).argmax())
+    return best, means[best]
+
+
 def score_test(
     gram: np.ndarray | None,
     across: np.ndarray,

@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
+from typing import Any
 
 import pandas as pd
 
+from qkfail.backends import Backend
 from qkfail.errors import InputError
+from qkfail.experiments.choices import Measuring
 from qkfail.experiments.definition import Kind
 from qkfail.experiments.output import prepare_folder, write_json, write_table
+from qkfail.experiments.pricing import Matrix
 from qkfail.experiments.tasks import OnProgress, Runner, count_workers
 from qkfail.files import write_atomically
 from qkfail.settings import read_settings
@@ -25,6 +30,46 @@ class FinishedStudy:
     report: Path
 
 
+@dataclass(frozen=True)
+class PreparedStudy:
+    """A checked study, on which no work has been done."""
+
+    file: Path
+    kind: str
+    plan: Any
+    folder: Path
+    workers: int
+
+    @property
+    def backend(self) -> Backend | None:
+        """None for a noise study, which has many."""
+        return getattr(self.plan, "backend", None)
+
+    def run(self, progress: OnProgress) -> FinishedStudy:
+        names = ("results.csv", "kernels.json", "report.html")
+        table, kernels, report = (self.folder / name for name in names)
+        trains_kernels = self.kind == "comparison"
+        store = prepare_folder(self.folder, [table, report] + [kernels] * trains_kernels)
+
+        runner = Runner(store, self.workers, progress)
+        outcome = _part(self.kind, "protocol").run_protocol(self.plan, runner)
+        write_table(outcome.results, table)
+        if trains_kernels:
+            write_json({"kernels": outcome.kernel_records()}, kernels)
+        progress("Writing the report", 0, 1)
+        write_atomically(report, _part(self.kind, "report").render_report(outcome, self.file))
+        progress("Writing the report", 1, 1)
+        summary = _part(self.kind, "findings").summary(outcome)
+        return FinishedStudy(outcome.results, summary, table, report)
+
+    def matrices(self, progress: OnProgress) -> list[Matrix]:
+        """What a comparison would measure. Trained circuits are aligned first, on the simulator."""
+        with TemporaryDirectory() as scratch:
+            store = self.folder / "tasks"  # a run in progress has its angles there
+            runner = Runner(store if store.is_dir() else Path(scratch), self.workers, progress)
+            return _part(self.kind, "protocol").planned_matrices(self.plan, runner)
+
+
 def run_study(
     name_or_file: str | Path = "quick",
     out: str | Path | None = None,
@@ -34,48 +79,57 @@ def run_study(
     group: str | None = None,
     jobs: int | None = None,
     progress: OnProgress = lambda stage, done, total: None,
+    **measuring: Any,
 ) -> FinishedStudy:
     """Run a built-in study or a study file, or resume it from the tasks finished in `out`.
 
     `data` is a table to use in place of the study's own, and `label` and `group` name its columns.
+    `measuring` takes the fields of `Measuring`, such as `backend`, `scheme` and `max_seconds`.
     """
-    file = find_study(name_or_file)
-    kind = read_settings(file, Kind).kind
+    study = prepare_study(name_or_file, out, data, label, group, jobs, Measuring(**measuring))
+    return study.run(progress)
 
-    def part(name: str) -> ModuleType:
-        """Every kind of study is a package with the same parts, each loaded when it is needed."""
-        return import_module(f"qkfail.experiments.{kind}.{name}")
 
-    study = read_settings(file, part("definition").Study)
+def prepare_study(
+    name_or_file: str | Path,
+    out: str | Path | None,
+    data: str | Path | None,
+    label: str | None,
+    group: str | None,
+    jobs: int | None,
+    measuring: Measuring,
+) -> PreparedStudy:
+    file, kind = find_study(name_or_file), outline_of(name_or_file).kind
+    study = read_settings(file, _part(kind, "definition").Study)
     source = study.data.overridden(None if data is None else Path(data), label, group)
     changes = {"data": source} | ({} if data is None else {"title": None})
-    plan = part("plan").make_plan(
-        study.model_copy(update=changes), built_in=file.parent == BUILT_IN
+    plan = _part(kind, "plan").make_plan(
+        study.model_copy(update=changes), file.parent == BUILT_IN, measuring
     )
     workers = count_workers(jobs, plan.task_bytes, f"this study of {len(plan.data.y):,} rows")
-
     folder = Path("results", file.stem) if out is None else Path(out)
-    table, kernels, report = (folder / n for n in ("results.csv", "kernels.json", "report.html"))
-    trains_kernels = kind == "comparison"
-    store = prepare_folder(folder, [table, report] + [kernels] * trains_kernels)
+    return PreparedStudy(file, kind, plan, folder, workers)
 
-    outcome = part("protocol").run_protocol(plan, Runner(store, workers, progress))
-    write_table(outcome.results, table)
-    if trains_kernels:
-        write_json({"kernels": outcome.kernel_records()}, kernels)
-    progress("Writing the report", 0, 1)
-    write_atomically(report, part("report").render_report(outcome, file))
-    progress("Writing the report", 1, 1)
-    return FinishedStudy(outcome.results, part("findings").summary(outcome), table, report)
+
+def outline_of(name_or_file: str | Path) -> Kind:
+    return read_settings(find_study(name_or_file), Kind)
+
+
+def built_in_studies() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(BUILT_IN.glob("*.toml"))}
 
 
 def find_study(name_or_file: str | Path) -> Path:
     """The file of a built-in study, or the user's file."""
-    built_in = {file.stem: file for file in sorted(BUILT_IN.glob("*.toml"))}
-    if (name := str(name_or_file)) in built_in:
+    if (name := str(name_or_file)) in (built_in := built_in_studies()):
         return built_in[name]
     if not Path(name).is_file():
         raise InputError(
             f"{name!r} is neither a study file nor a built-in study ({', '.join(built_in)})"
         )
     return Path(name)
+
+
+def _part(kind: str, name: str) -> ModuleType:
+    """Every kind of study is a package with the same parts, each loaded when it is needed."""
+    return import_module(f"qkfail.experiments.{kind}.{name}")

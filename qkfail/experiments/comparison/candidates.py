@@ -52,6 +52,9 @@ class Candidate:
         return self.kind
 
 
+Kernels = dict[tuple[str, Candidate], Kernel]  # after training, by the split's name
+
+
 def make_candidates(settings: KernelSettings, seed: int) -> list[Candidate]:
     listed = [(spec, False) for spec in settings.fixed] + [(s, True) for s in settings.trained]
     candidates = [_candidate(spec, trained, seed) for spec, trained in listed]

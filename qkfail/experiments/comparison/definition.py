@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from qkfail.experiments.definition import AnyStudy, KernelSpec, Penalty, ascending
+from qkfail.experiments.definition import AnyStudy, KernelSpec, Name, Penalty, ascending
 from qkfail.settings import Section
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
@@ -47,6 +47,9 @@ class CurveSettings(Section):
 
 class Study(AnyStudy):
     kind: Literal["comparison"] = "comparison"
+    backend: Name | None = None
+    scheme: str | None = None
+    max_error: float | None = Field(default=None, gt=0)
     kernels: KernelSettings
     alignment: AlignmentSettings = AlignmentSettings()
     curves: CurveSettings = CurveSettings()

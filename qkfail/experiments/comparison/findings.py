@@ -3,6 +3,11 @@
 import numpy as np
 
 from qkfail.experiments.comparison import published
+from qkfail.experiments.comparison.measured_findings import (
+    REFERENCES,
+    measured_findings,
+    measured_summary,
+)
 from qkfail.experiments.comparison.outcome import Model, Outcome, validation_means
 from qkfail.experiments.notation import Finding, percent, power_of_ten, signed_points
 from qkfail.experiments.splits import Split
@@ -16,19 +21,25 @@ NO_GROUPS = (
 
 def findings(outcome: Outcome) -> list[Finding]:
     found = [_winner(outcome), _leak(outcome), _held_out(outcome), _large_penalty(outcome)]
-    return [finding for finding in [*found, _alignment(outcome)] if finding is not None]
+    return measured_findings(outcome) + [f for f in [*found, _alignment(outcome)] if f is not None]
 
 
 def summary(outcome: Outcome) -> str:
     """For a terminal of any encoding."""
     lines = ["Test accuracy of the kernel and C that cross-validation chose in each family"]
-    width = max(len(name) for name in outcome.results.kernel.unique())
+    names = [*outcome.results.kernel.unique(), *(f"  {name}" for name in REFERENCES.values())]
+    width = max(map(len, names))
     for split in outcome.plan.splits:
         lines.append(f"\n{split.title} ({len(split.train)} training, {len(split.test)} test rows)")
         for model in [*outcome.chosen[split.name], None]:
             test = outcome.test(split, model)
             penalty = "" if model is None else f"C = {model.C:g}"
             lines.append(f"  {test.kernel:<{width}}  {penalty:<11} {test.accuracy:.3f}")
+            for stage, name in REFERENCES.items():
+                if model and (test := outcome.beside(stage, split, model)) is not None:
+                    label = f"{name.lower():<{width - 2}}"
+                    lines.append(f"    {label}  C = {test['C']:<7g} {test.accuracy:.3f}")
+    lines += measured_summary(outcome)
     if outcome.plan.data.groups is None:
         lines.append("\nNo group column, so only the random split was made (see --group).")
     if outcome.plan.left_out:

@@ -6,14 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from qkfail.experiments.comparison.candidates import BASELINE, Candidate
+from qkfail.backends import Price
+from qkfail.experiments.comparison.candidates import BASELINE, Candidate, Kernels
+from qkfail.experiments.comparison.measurement import Measurements
 from qkfail.experiments.comparison.plan import Plan
 from qkfail.experiments.notation import GAMMA, power_of_ten
 from qkfail.experiments.scoring import tested_interval
 from qkfail.experiments.splits import Split
-from qkfail.kernels import Kernel
-
-Kernels = dict[tuple[str, Candidate], Kernel]  # after training, by the split's name
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,8 @@ class Outcome:
     extra: list[Model]
     table_1: list[Model]  # those of the paper's table that this study has
     svm_count: int
+    measurements: Measurements
+    price: Price  # of all the measurements, from the start
 
     def rows(self, stage: str, split: Split, kernel: str, C: float | None = None) -> pd.DataFrame:
         table = self.results
@@ -68,6 +69,11 @@ class Outcome:
 
     def test(self, split: Split, model: Model | None) -> pd.Series:
         return self.model_rows("test", split, model).iloc[0]
+
+    def beside(self, stage: str, split: Split, model: Model) -> pd.Series | None:
+        """The test of a measured model's "exact" kernel or its "control", each at its own C."""
+        rows = self.rows(stage, split, model.candidate.name)
+        return rows.iloc[0] if len(rows) else None
 
     def interval(self, split: Split, model: Model | None) -> tuple[float, float]:
         """The 95% interval of the test accuracy."""

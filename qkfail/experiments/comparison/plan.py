@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 from qiskit import QuantumCircuit
 
+from qkfail.backends import Backend
 from qkfail.errors import InputError
+from qkfail.experiments.choices import Measuring
 from qkfail.experiments.comparison import published
 from qkfail.experiments.comparison.candidates import Candidate, make_candidates
 from qkfail.experiments.comparison.definition import Study
 from qkfail.experiments.comparison.work import sound_gram
 from qkfail.experiments.data import Dataset, Scaling, fit_scaling, load_dataset
 from qkfail.experiments.splits import Split, make_splits
+from qkfail.kernels.schemes import Scheme
 
 _PROBED_ROWS = 200
 _MATRICES_IN_A_TASK = 7  # the Gram matrix, a fold's part of it, and the solver's copies
@@ -23,9 +26,21 @@ class Plan:
     splits: list[Split]
     candidates: list[Candidate]
     left_out: list[str]  # circuits of a built-in study that cannot read all of a user's features
+    measuring: Measuring  # the words behind the next two
+    backend: Backend
+    scheme: Scheme
+
+    @property
+    def is_exact(self) -> bool:
+        return self.backend.is_exact and self.scheme.is_pointwise(exact=True)
+
+    def measures(self, candidate: Candidate | None) -> bool:
+        return candidate is not None and candidate.quantum and not self.is_exact
 
     def scaling(self, split: Split, quantum: bool) -> Scaling:
-        return fit_scaling(self.data.X[split.train], angles=quantum)
+        """Measured kernels are scaled on all rows, since another scale is another measurement."""
+        rows = slice(None) if quantum and not self.is_exact else split.train
+        return fit_scaling(self.data.X[rows], angles=quantum)
 
     def circuit(self, candidate: Candidate) -> QuantumCircuit:
         """The embedding's circuit, which is empty for a classical kernel."""
@@ -35,7 +50,9 @@ class Plan:
 
     @property
     def task_bytes(self) -> int:
-        rows, width = len(self.data.y), max(self.circuit(c).num_qubits for c in self.candidates)
+        simulated = [c for c in self.candidates if c.trained or not self.measures(c)]
+        width = max((self.circuit(candidate).num_qubits for candidate in simulated), default=0)
+        rows = len(self.data.y)
         return _MATRICES_IN_A_TASK * 8 * rows**2 + 2 * 16 * 2**width * rows
 
     @property
@@ -49,8 +66,14 @@ class Plan:
         )
 
 
-def make_plan(study: Study, built_in: bool = False) -> Plan:
+def make_plan(study: Study, built_in: bool = False, measuring: Measuring | None = None) -> Plan:
     candidates = make_candidates(study.kernels, study.seed)
+    measuring = _measuring(study, measuring or Measuring())
+    if measuring.given and not any(candidate.quantum for candidate in candidates):
+        option = next(iter(measuring.given))
+        raise InputError(f"this study has no quantum kernel, so it takes no {option}")
+    backend, scheme = measuring.make_backend(study.seed), measuring.make_scheme()
+    _ = backend.identity  # which refuses bad shots and options
     data = load_dataset(study.data, study.seed)
     # The user did not choose a built-in study's circuits, so a small one is not the user's mistake.
     usable = [c for c in candidates if not built_in or _reads(c, data.X.shape[1])]
@@ -60,13 +83,22 @@ def make_plan(study: Study, built_in: bool = False) -> Plan:
             f"{data.name} unused: use fewer columns, or write a study file with larger circuits"
         )
     left_out = [candidate.name for candidate in candidates if candidate not in usable]
-    plan = Plan(study, data, make_splits(data, study.splits, study.seed), usable, left_out)
+    splits = make_splits(data, study.splits, study.seed)
+    plan = Plan(study, data, splits, usable, left_out, measuring, backend, scheme)
     for candidate in usable:
         try:
             _check(candidate, plan)
         except InputError as error:
             raise type(error)(f"kernel {candidate.name}: {error}") from None
     return plan
+
+
+def _measuring(study: Study, options: Measuring) -> Measuring:
+    if options.repair == "none":
+        raise InputError("no SVM is certain on a matrix without repair: choose another --repair")
+    if options.scheme is None:  # the file's limit belongs to the file's scheme
+        options = options.by_default(scheme=study.scheme, max_error=study.max_error)
+    return options.by_default(backend=study.backend)
 
 
 def _reads(candidate: Candidate, n_features: int) -> bool:

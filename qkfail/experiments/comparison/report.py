@@ -6,13 +6,16 @@ from typing import Any
 
 from matplotlib.figure import Figure
 from qiskit import QuantumCircuit
+from sklearn.base import clone
 
 from qkfail.circuits import fidelity_circuit
 from qkfail.experiments import pictures
+from qkfail.experiments.advice import diagnostics_of
 from qkfail.experiments.comparison import published, score_figures, selection_figures
 from qkfail.experiments.comparison.candidates import Candidate
 from qkfail.experiments.comparison.colours import model_look
 from qkfail.experiments.comparison.findings import findings
+from qkfail.experiments.comparison.measured_findings import REFERENCES, measured_models, where
 from qkfail.experiments.comparison.outcome import Outcome, best_model, families, validation_means
 from qkfail.experiments.page import render_page
 from qkfail.experiments.style import figure_style, svg_address
@@ -21,6 +24,14 @@ from qkfail.learning.metrics import SCORES
 _FAMILIES_IN_A_FIGURE = 4
 _MOST_GATES_DRAWN = 100
 _SPRAWLING = ("IQP", "ZZ")  # a wide gate on every pair of qubits: only small ones fit on a slide
+_FIXED_BY_SCHEME = {
+    "AllPairs": "the repair of the matrix",
+    "Anchors": "the choice and interpolation of the anchors",
+    "Landmarks": "the choice of the landmarks",
+    "RandomBases": "the choice of the pairs that check the scheme",
+    "Projected": "the kernel's gamma, unless it was given,",
+    "BitFlips": "the repair and tolerance of the matrix",
+}
 
 
 def render_report(outcome: Outcome, file: Path) -> str:
@@ -47,7 +58,22 @@ def render_report(outcome: Outcome, file: Path) -> str:
         scores=SCORES,
         worst_gap=outcome.results.duality_gap.max(),
         published=published if plan.comparable else None,
+        diagnostics=_diagnostics(outcome),
+        where=where(outcome),
+        fixed=_FIXED_BY_SCHEME[type(plan.scheme).__name__],
+        references=REFERENCES,
+        measured_models=measured_models,
     )
+
+
+def _diagnostics(outcome: Outcome) -> tuple[str, list[str]]:
+    """Of the quantum kernel that cross-validation chose on the random split."""
+    plan, split = outcome.plan, outcome.plan.splits[0]
+    if (model := outcome.best(split, quantum=True)) is None:
+        return "", []
+    kernel = clone(outcome.kernels[split.name, model.candidate]).set_params(backend=plan.backend)
+    X = plan.scaling(split, quantum=True)(plan.data.X[split.train])
+    return outcome.label(split, model.candidate), diagnostics_of(kernel, X)
 
 
 def _figures(outcome: Outcome) -> Iterator[tuple[str, Figure]]:

@@ -1,5 +1,6 @@
 """Figures of test scores: the headline, the paper's figure 9, and its table 1."""
 
+from math import nan
 from typing import Any
 
 import pandas as pd
@@ -9,8 +10,10 @@ from matplotlib.ticker import MaxNLocator
 
 from qkfail.experiments.comparison import published
 from qkfail.experiments.comparison.colours import model_look, shade
+from qkfail.experiments.comparison.measured_findings import REFERENCES
 from qkfail.experiments.comparison.outcome import Outcome
 from qkfail.experiments.pictures import accuracy_figure
+from qkfail.experiments.scoring import tested_interval
 from qkfail.experiments.style import (
     GREY,
     INK,
@@ -35,7 +38,17 @@ def headline_figure(outcome: Outcome) -> Figure:
         ]
         for split in splits
     ]
-    return accuracy_figure(splits, [*names, "Nearest neighbour"], marks)
+    names.append("Nearest neighbour")
+    for stage, name in REFERENCES.items() if outcome.measurements else ():
+        for split, shown in zip(splits, marks, strict=True):
+            model = outcome.best(split, quantum=True)
+            test = outcome.beside(stage, split, model) if model else None
+            if test is None:
+                shown.append((nan, (nan, nan), INK))
+            else:
+                shown.append((test.accuracy, tested_interval(outcome.plan.data, split, test), INK))
+        names.append(name)
+    return accuracy_figure(splits, names, marks)
 
 
 def curves_figure(outcome: Outcome) -> Figure:

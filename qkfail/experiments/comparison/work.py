@@ -1,13 +1,28 @@
 """What the workers do. Points arrive scaled, and whatever chooses a setting sees no test row."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from qkfail.errors import InputError
 from qkfail.experiments.comparison.definition import AlignmentSettings
-from qkfail.experiments.scoring import Points, Row, closeness, score_folds, score_test
+from qkfail.experiments.scoring import Points, Row, best_penalty, closeness, score_folds, score_test
 from qkfail.kernels import Kernel, QuantumKernel
 from qkfail.learning.solver.definite import as_gram, find_fault
 from qkfail.learning.training import align
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """A measured matrix in place of a kernel. Its points are row numbers."""
+
+    values: np.ndarray
+
+    def __call__(self, rows: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+        return self.values[np.ix_(rows, rows if columns is None else columns)]
+
+
+Source = Kernel | Lookup
 
 
 def train_kernel(kernel: Kernel, train: Points, settings: AlignmentSettings, seed: int) -> Row:
@@ -35,7 +50,7 @@ def train_kernel(kernel: Kernel, train: Points, settings: AlignmentSettings, see
 
 
 def cross_validate(
-    kernel: Kernel | None, train: Points, folds: np.ndarray, Cs: list[float]
+    kernel: Source | None, train: Points, folds: np.ndarray, Cs: list[float]
 ) -> list[list[Row]]:
     """For each fold, a row of scores for each C. Without a kernel, the nearest neighbour's."""
     if kernel is None:
@@ -45,7 +60,7 @@ def cross_validate(
 
 
 def fit_and_test(
-    kernel: Kernel | None, train: Points, test: Points, draws: list[np.ndarray], Cs: list[float]
+    kernel: Source | None, train: Points, test: Points, draws: list[np.ndarray], Cs: list[float]
 ) -> list[list[Row]]:
     """For each draw of training rows, a row of test scores for each C."""
     gram = None if kernel is None else sound_gram(kernel, train.X)
@@ -53,7 +68,16 @@ def fit_and_test(
     return [score_test(gram, across, train, test, drawn, Cs) for drawn in draws]
 
 
-def sound_gram(kernel: Kernel, X: np.ndarray) -> np.ndarray:
+def select_and_test(
+    kernel: Source, train: Points, test: Points, folds: np.ndarray, Cs: list[float]
+) -> list[list[Row]]:
+    """The rows of `cross_validate`, and then the test scores at the best C."""
+    validation = cross_validate(kernel, train, folds, Cs)
+    best = Cs[best_penalty(validation)[0]]
+    return validation + fit_and_test(kernel, train, test, [np.arange(len(train.y))], [best])
+
+
+def sound_gram(kernel: Source, X: np.ndarray) -> np.ndarray:
     gram = as_gram(kernel(X))
     if fault := find_fault(gram):
         raise InputError(

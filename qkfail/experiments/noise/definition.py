@@ -1,22 +1,12 @@
 """What a noise study's file may say."""
 
-import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo
+from pydantic import Field
 
-from qkfail.experiments.definition import AnyStudy, KernelSpec
-from qkfail.settings import Section, beside_study_file
+from qkfail.experiments.definition import AnyStudy, KernelSpec, Name
+from qkfail.settings import Section
 
-
-def _locate(name: str, info: ValidationInfo) -> str:
-    """A profile, alone or as the device in a backend's name, lies beside the study file."""
-    if found := re.fullmatch(r"(\w\w+:)?(.+\.toml)(:[^:]*)?", name.strip(), re.IGNORECASE):
-        return f"{found[1] or ''}{beside_study_file(found[2], info)}{found[3] or ''}"
-    return name.strip().lower()
-
-
-Name = Annotated[str, AfterValidator(_locate)]
 Count = Annotated[int, Field(ge=1)]
 Part = Literal["gate", "relaxation", "readout"]
 Readout = Literal["exact", "m3", "none"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from qkfail.backends import Emulator
 from qkfail.backends.device import load_device
 from qkfail.errors import InputError
+from qkfail.experiments.choices import Measuring
 from qkfail.experiments.data import Dataset, load_dataset
 from qkfail.experiments.noise.definition import Study
 from qkfail.experiments.noise.setting import Measurement, Setting, Treatment
@@ -50,7 +51,12 @@ class Plan:
         return _MATRICES_IN_A_TASK * 8 * rows**2 + 16 * entries * rows
 
 
-def make_plan(study: Study, built_in: bool = False) -> Plan:
+def make_plan(study: Study, built_in: bool = False, measuring: Measuring | None = None) -> Plan:
+    if measuring and measuring.given:
+        raise InputError(
+            f"a noise study takes no {next(iter(measuring.given))}: it measures all pairs, on the "
+            "simulators that its file names"
+        )
     given = study.base
     measurement = Measurement(given.kernel, given.backend, readout=given.readout).spelt_out()
     base = Setting(measurement, Treatment(given.depolarizing, given.repair), study.repeats)

@@ -26,7 +26,7 @@ class Recording:
     def run(self, requests: Sequence[Request]) -> list[Result]:
         results = []
         for request in requests:
-            left, right = self._find(request.left), self._find(request.right)
+            left, right = self._find(request.left), self._find(request.right or request.left)
             index = (left, right) if request.paired else np.ix_(left, right)
             results.append(self.entries[index])
         return results

@@ -3,11 +3,15 @@
 from pathlib import Path
 
 from qkfail.experiments import pictures
+from qkfail.experiments.advice import diagnostics_of
 from qkfail.experiments.noise.figures import headline_figure, sweep_figure
 from qkfail.experiments.noise.findings import findings, sweep_finding
+from qkfail.experiments.noise.plan import Plan
 from qkfail.experiments.noise.protocol import Outcome
 from qkfail.experiments.page import render_page
+from qkfail.experiments.scoring import scaled_points
 from qkfail.experiments.style import figure_style, svg_address
+from qkfail.kernels import QuantumKernel
 
 
 def render_report(outcome: Outcome, file: Path) -> str:
@@ -31,4 +35,11 @@ def render_report(outcome: Outcome, file: Path) -> str:
         findings=findings(outcome),
         sweep_findings={sweep.name: sweep_finding(outcome, sweep) for sweep in plan.sweeps},
         figures=figures,
+        diagnostics=_diagnostics(plan),
     )
+
+
+def _diagnostics(plan: Plan) -> list[str]:
+    base, seed = plan.base.measurement, plan.study.seed
+    kernel = QuantumKernel(base.make_embedding(seed), base.make_backend(seed))
+    return diagnostics_of(kernel, scaled_points(plan.data, plan.splits[0], angles=True).X)

@@ -9,10 +9,10 @@ import numpy as np
 from qkfail.backends import Backend
 from qkfail.circuits import Embedding
 from qkfail.errors import ConvergenceError, InputError, TooLargeError
-from qkfail.experiments.choices import make_scheme
+from qkfail.experiments.choices import Measuring
 from qkfail.experiments.noise.recording import Recording, record
 from qkfail.experiments.noise.setting import Treatment
-from qkfail.experiments.scoring import Points, Row, closeness, score_folds, score_test
+from qkfail.experiments.scoring import Points, Row, best_penalty, closeness, score_folds, score_test
 from qkfail.kernels import Estimate, QuantumKernel
 from qkfail.learning.solver.definite import find_fault
 
@@ -82,7 +82,7 @@ def _estimates(
     problem: Problem, recording: Recording, treatment: Treatment
 ) -> tuple[Estimate, Estimate]:
     repair = "threshold" if treatment.repair == "clip" else treatment.repair
-    scheme = make_scheme(repair, treatment.depolarizing)
+    scheme = Measuring(repair=repair, depolarizing=treatment.depolarizing).make_scheme()
     kernel = QuantumKernel(problem.embedding, recording, scheme)
     return kernel.estimate(problem.train.X), kernel.estimate(problem.test.X, problem.train.X)
 
@@ -134,8 +134,7 @@ def _select_and_test(
     problem: Problem, gram: np.ndarray, held: np.ndarray, across: np.ndarray, Cs: list[float]
 ) -> Row:
     folds = score_folds(gram, held, problem.train, problem.folds, Cs)
-    means = np.mean([[row["accuracy"] for row in fold] for fold in folds], axis=0)
-    best = int(means.round(12).argmax())  # ties go to the smaller C
+    best, accuracy = best_penalty(folds)
     everything = np.arange(len(gram))
     (row,) = score_test(gram, across, problem.train, problem.test, everything, [Cs[best]])
-    return row | {"validation_accuracy": means[best], "folds": folds}
+    return row | {"validation_accuracy": accuracy, "folds": folds}

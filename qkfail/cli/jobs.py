@@ -1,0 +1,84 @@
+"""`qkfail jobs`."""
+
+import time
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from qkfail.cli import options
+from qkfail.cli.columns import columns
+from qkfail.errors import InputError, PendingError
+
+if TYPE_CHECKING:
+    from qkfail.backends.ibm.ledger import Ledger, Record
+
+
+def jobs(
+    action: Annotated[
+        Literal["list", "collect", "cancel"], typer.Argument(metavar="[list|collect|cancel]")
+    ] = "list",
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="The jobs to cancel.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Cancel every open job.")] = False,
+    ledger: options.Ledger = None,
+    max_seconds: Annotated[
+        float | None, typer.Option(metavar="S", help="Also show what is left of this budget.")
+    ] = None,
+) -> None:
+    """List, collect or cancel the jobs sent to IBM.
+
+    list reads the ledger and needs no account. collect stores the results and bills of finished
+    jobs, without waiting. cancel stops jobs, and keeps the results of any that have finished.
+    """
+    if action != "cancel" and (ids or everything):
+        raise InputError(f"`qkfail jobs {action}` takes no job ids and no --all")
+    if action == "cancel" and bool(ids) == everything:
+        raise InputError("name the jobs to cancel, or else pass --all")
+
+    from qkfail.backends.ibm import Ledger, Tracker
+    from qkfail.cli.watch import watching
+
+    book = Ledger(ledger)
+    if ledger is not None and not book.path.is_file():
+        raise InputError(f"there is no ledger {book.path}")
+    with watching(book):
+        if action == "cancel":
+            records = Tracker(book).cancel(ids or None)
+        else:
+            records = Tracker(book).collect() if action == "collect" else book.records()
+    typer.echo(_table(records) if records else f"No {'open ' * everything}jobs.")
+    typer.echo(_budget(book, max_seconds))
+    if action == "collect" and (waiting := sum(record.is_open for record in records)):
+        raise PendingError(
+            f"{waiting} of {len(records)} jobs are still at IBM: collect again later"
+        )
+
+
+def _table(records: "list[Record]") -> str:
+    rows = [("Job", "Sent", "Device", "State", "Circuits", "Shots", "Expected s", "Billed s", "")]
+    rows += [
+        (
+            record.job_id or record.tag,
+            time.strftime("%Y-%m-%d %H:%M", time.localtime(record.sent_at)),
+            record.device,
+            record.state,
+            f"{record.pairs:,}",
+            f"{record.shots:,}",
+            f"{record.expected_seconds:,.1f}",
+            "-" if record.billed_seconds is None else f"{record.billed_seconds:,.1f}",
+            record.error or "",
+        )
+        for record in records
+    ]
+    return columns(rows, "<<<<>>>><")
+
+
+def _budget(ledger: "Ledger", max_seconds: float | None) -> str:
+    from qkfail.backends.ibm.ledger import BUDGET_DAYS
+
+    spent = ledger.spent()
+    line = f"Budget used: {spent:,.1f} s billed or reserved in the last {BUDGET_DAYS} days"
+    if max_seconds is not None:
+        line += f", leaving {max(max_seconds - spent, 0):,.1f} of {max_seconds:,g} s"
+    return f"\n{line}.\nLedger: {ledger.path}"

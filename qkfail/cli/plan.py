@@ -1,0 +1,164 @@
+"""`qkfail plan`."""
+
+import shlex
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from qkfail.cli import options
+from qkfail.cli.gram import chosen_kernel, chosen_points
+from qkfail.errors import InputError
+
+if TYPE_CHECKING:
+    from qkfail.experiments.choices import Measuring
+    from qkfail.experiments.pricing import Matrix
+
+_OF_A_STUDY = {"data", "label", "group", "jobs", "open_report"}
+_OF_A_MATRIX = {"kernel", "stderr", "against", "features", "scale", "bandwidth", "seed"}
+_OF_A_MATRIX |= {"theta_seed", "align"}
+_OF_AN_ALIGNMENT = {"steps", "batch_size", "restarts", "method"}
+_BUDGETS = {"seconds", "total_shots"}
+
+
+def _count(text: str) -> Any:
+    return typer.Option(metavar="N", help=text)
+
+
+def plan(
+    context: typer.Context,
+    subject: Annotated[str | None, typer.Argument(metavar="[TABLE or STUDY]")] = None,
+    seconds: Annotated[float | None, _count("Recommend a scheme for this QPU time.")] = None,
+    total_shots: Annotated[float | None, _count("Recommend a scheme for these shots.")] = None,
+    kernel: options.Kernel = None,
+    backend: options.Backend = None,
+    scheme: options.Scheme = None,
+    shots: options.Shots = None,
+    packed: options.Packed = False,
+    readout: options.Readout = None,
+    repair: options.Repair = None,
+    depolarizing: options.Depolarizing = None,
+    max_error: options.MaxError = None,
+    max_seconds: options.MaxSeconds = None,
+    ledger: options.Ledger = None,
+    instance: options.Instance = None,
+    no_wait: options.NoWait = False,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="PATH", help="As in gram or study.")
+    ] = None,
+    stderr: options.Stderr = None,
+    against: options.Against = None,
+    features: options.Features = None,
+    scale: options.Scale = False,
+    bandwidth: options.Bandwidth = None,
+    seed: options.Seed = None,
+    theta_seed: options.ThetaSeed = None,
+    data: options.Data = None,
+    label: options.Label = None,
+    group: options.Group = None,
+    jobs: options.Jobs = None,
+    open_report: options.Open = None,
+    align: Annotated[bool, typer.Option("--align", help="Price an alignment on TABLE.")] = False,
+    steps: Annotated[int | None, _count("Its steps.  [default: 500]")] = None,
+    batch_size: Annotated[int | None, _count("Its rows in a step.  [default: 5]")] = None,
+    restarts: Annotated[int | None, _count("Its further runs.  [default: 0]")] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its gradient: parameter-shift or spsa.")
+    ] = None,
+) -> None:
+    """Price a run on a device, and send nothing.
+
+    Write plan in place of gram or study, with the same options. A fit costs its training matrix,
+    and predictions their rows --against it. The defaults are the open-hole data and ibm:fez:1024.
+    A known device needs no account.
+    """
+    from qkfail.cli import plan_text
+    from qkfail.cli.watch import ledger_of, watching
+    from qkfail.experiments.advice import fit_to_budget
+    from qkfail.experiments.gram import OPEN_HOLE
+    from qkfail.experiments.study import built_in_studies
+
+    subject = subject or ("quick" if data else str(OPEN_HOLE))
+    is_study = subject in built_in_studies() or subject.lower().endswith(".toml")
+    _refuse(
+        context, _OF_A_MATRIX if is_study else _OF_A_STUDY, "a study" if is_study else "a table"
+    )
+    if align:
+        _refuse(context, {"against", *_BUDGETS}, "an alignment")
+    else:
+        _refuse(context, _OF_AN_ALIGNMENT, "anything but --align")
+    if seconds is not None:
+        _refuse(context, {"total_shots"}, "a budget in --seconds")
+
+    matrices, measuring = (_of_study if is_study else _of_table)(context, subject)
+    with watching(ledger_of(matrices[0].kernel.backend)):
+        if align:
+            given = {name: context.params[name] for name in _OF_AN_ALIGNMENT}
+            settings = {name: value for name, value in given.items() if value is not None}
+            typer.echo(plan_text.alignment(matrices[0], settings))
+        elif seconds is None and total_shots is None:
+            typer.echo(plan_text.price(matrices))
+        else:
+            found = fit_to_budget(matrices, measuring, seconds, total_shots)
+            command = _command(context, "study" if is_study else "gram", subject, found.measuring)
+            typer.echo(plan_text.recommendation(matrices, found, command))
+
+
+def _of_table(context: typer.Context, table: str) -> "tuple[list[Matrix], Measuring]":
+    from qkfail.experiments.pricing import DEFAULT_DEVICE, Matrix
+    from qkfail.kernels import QuantumKernel, parse_kernel
+
+    name = context.params["kernel"] or options.DEFAULT_KERNEL
+    if not isinstance(parse_kernel(name), QuantumKernel):
+        raise InputError(f"{name} is a classical kernel, so it has no circuits to price")
+    measuring = options.measuring(context).by_default(backend=DEFAULT_DEVICE)
+    kernel = chosen_kernel(context, measuring)
+    assert isinstance(kernel, QuantumKernel)
+    points = chosen_points(context, kernel, Path(table))
+    return [Matrix(name, kernel, points.X, points.training)], measuring
+
+
+def _of_study(context: typer.Context, name: str) -> "tuple[list[Matrix], Measuring]":
+    from qkfail.cli.progress import show_progress
+    from qkfail.experiments.pricing import DEFAULT_DEVICE
+    from qkfail.experiments.study import outline_of, prepare_study
+
+    if (outline := outline_of(name)).kind == "noise":
+        raise InputError("a noise study runs on simulators only, so it has no price")
+    measuring = options.measuring(context)
+    if outline.backend is None:
+        measuring = measuring.by_default(backend=DEFAULT_DEVICE)
+    given = {key: context.params[key] for key in ("out", "data", "label", "group", "jobs")}
+    with show_progress() as progress:
+        matrices = prepare_study(name, measuring=measuring, **given).matrices(progress)
+    if not matrices:
+        raise InputError("this study's kernels are exact, so it has no price: choose a --backend")
+    return matrices, measuring
+
+
+def _flags(context: typer.Context, values: dict[str, Any]) -> dict[str, list[str]]:
+    """The words that give each option its value. An option at its default has none."""
+    words = {}
+    for option in context.command.params:
+        name = str(option.name)
+        if name != "subject" and (value := values[name]) is not option.default:
+            flag = option.secondary_opts[0] if value is False else option.opts[0]
+            words[name] = [flag] if isinstance(value, bool) else [flag, str(value)]
+    return words
+
+
+def _refuse(context: typer.Context, names: Collection[str], subject: str) -> None:
+    for name, words in _flags(context, context.params).items():
+        if name in names:
+            raise InputError(f"{words[0]} does not apply to {subject}")
+
+
+def _command(context: typer.Context, command: str, subject: str, measuring: "Measuring") -> str:
+    values = context.params | vars(measuring) | dict.fromkeys(_BUDGETS)
+    values["packed"] = bool(measuring.packed)
+    if command == "gram" and values["out"] is None:
+        names = (f"K{number or ''}.npy" for number in range(10**6))
+        values["out"] = next(name for name in names if not Path(name).exists())
+    words = [word for words in _flags(context, values).values() for word in words]
+    return shlex.join(["qkfail", command, subject, *words])

@@ -1,0 +1,96 @@
+"""What a study says about its measurements. Every claim is computed."""
+
+from qkfail.backends import IBM
+from qkfail.experiments.comparison.outcome import Model, Outcome
+from qkfail.experiments.notation import Finding, percent
+from qkfail.experiments.pricing import device_name, duration, real_device
+from qkfail.experiments.splits import Split
+from qkfail.kernels import Anchors
+
+REFERENCES = {"exact": "Exact kernel", "control": "No-signal control"}
+_BY_ERROR = "Anchors is judged by kernel error, never by accuracy"
+
+
+def where(outcome: Outcome) -> str:
+    """The backend, in words."""
+    backend = outcome.plan.backend
+    if backend.is_exact:
+        return "the exact simulator"
+    place = "a simulator"
+    if isinstance(backend, IBM):
+        place = device_name(backend)
+    elif device := real_device(backend):
+        packed = "packed " * getattr(backend, "packed", False)
+        place = f"a {packed}simulation of {device_name(device)}"
+    return f"{place} at {vars(backend)['shots']:,} shots a circuit"
+
+
+def measured_models(outcome: Outcome, split: Split) -> list[Model]:
+    return [m for m in outcome.chosen[split.name] if outcome.plan.measures(m.candidate)]
+
+
+def measured_findings(outcome: Outcome) -> list[Finding]:
+    if not outcome.measurements:
+        return []
+    return [_error(outcome), *_price(outcome), _references(outcome)]
+
+
+def measured_summary(outcome: Outcome) -> list[str]:
+    if not outcome.measurements:
+        return []
+    lines = [f"\nMeasured on {where(outcome)}. Kernel error (root mean square):"]
+    for each in dict.fromkeys(outcome.measurements.values()):
+        true = "" if each.true_error is None else f", true {each.true_error:.4f}"
+        lines.append(f"  {each.matrix.title}: reported {each.reported_error:.4f}{true}")
+    lines += [f"{_BY_ERROR}."] * isinstance(outcome.plan.scheme, Anchors)
+    return lines + [finding.lead for finding in _price(outcome)]
+
+
+def _error(outcome: Outcome) -> Finding:
+    split = outcome.plan.splits[0]
+    model = outcome.best(split, True)
+    assert model is not None
+    measured = outcome.measurements[split.name, model.candidate]
+    true = "The circuit is too wide to simulate, so the true error is unknown."
+    if measured.true_error is not None:
+        true = f"Against the exact kernel, the true error is {measured.true_error:.4f}."
+    return Finding(
+        f"The measured kernel reports an error of {measured.reported_error:.4f}.",
+        f"{true} Errors are root mean squares over the whole matrix of {model.candidate.title}, "
+        f"which took {measured.shots:,} shots on {where(outcome)}.",
+    )
+
+
+def _price(outcome: Outcome) -> list[Finding]:
+    price, backend = outcome.price, outcome.plan.backend
+    if not (price.jobs and (device := real_device(backend))):
+        return []
+    status = "Nothing here ran on hardware, and a real device is worse than its calibration."
+    if isinstance(backend, IBM):
+        status = "This is the estimate; “qkfail jobs” lists what was billed."
+    lead = (
+        f"On {device_name(device)} the study is priced at {duration(price.seconds)} of QPU time, "
+        f"and {duration(price.pessimistic_seconds)} at worst."
+    )
+    jobs = f"{price.jobs} job{'s' * (price.jobs > 1)}"
+    return [
+        Finding(lead, f"That is {price.circuits:,} circuits in {jobs}, with calibration. {status}")
+    ]
+
+
+def _references(outcome: Outcome) -> Finding:
+    details = []
+    for split in outcome.plan.splits:
+        model = outcome.best(split, True)
+        assert model is not None
+        scores = [f"measured {percent(outcome.test(split, model).accuracy)}"]
+        for stage, name in REFERENCES.items():
+            if (test := outcome.beside(stage, split, model)) is not None:
+                scores.append(f"{name.lower()} {percent(test.accuracy)}")
+        details.append(f"{split.title}: {', '.join(scores)}.")
+    if isinstance(outcome.plan.scheme, Anchors):
+        why = "Its interpolator can classify with no quantum signal at all, as the control tests."
+        return Finding(f"{_BY_ERROR}.", " ".join([why, *details]))
+    return Finding(
+        "Read its accuracy beside the exact kernel's and the control's.", " ".join(details)
+    )

@@ -1,0 +1,146 @@
+"""Measure each quantum kernel once, on all rows, and in this process alone.
+
+The scaling and a scheme's anchors come from all rows' features, so every split, fold and C reads
+one matrix. A trained circuit has seen its split's labels, so it has a matrix for each split.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from sklearn.base import clone
+from threadpoolctl import threadpool_limits
+
+from qkfail.backends import Price, Request, Result
+from qkfail.backends.pairs import distinct_rows
+from qkfail.backends.protocol import Paid
+from qkfail.errors import InputError
+from qkfail.experiments.comparison.candidates import Candidate, Kernels
+from qkfail.experiments.comparison.plan import Plan
+from qkfail.experiments.comparison.work import Lookup
+from qkfail.experiments.pricing import Matrix, requests_of
+from qkfail.experiments.tasks import OnProgress
+from qkfail.kernels import Anchors, QuantumKernel
+from qkfail.memory import require_memory
+
+_MAX_SIMULATED_WIDTH = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    matrix: Matrix
+    values: Lookup
+    shots: int
+    reported_error: float  # the scheme's own estimate
+    true_error: float | None  # None where the circuit is too wide to simulate
+    chosen: dict[str, float]
+    seed: int
+
+    @cached_property
+    def exact(self) -> Lookup | None:
+        return _exact(self.matrix, self.chosen)
+
+    @cached_property
+    def control(self) -> Lookup:
+        """What the same pipeline gives when the measurements say nothing about the points."""
+        kernel, X = self.matrix.kernel, self.matrix.X
+        if isinstance(kernel.scheme, Anchors):  # its interpolator sees where the points lie
+            blind = clone(kernel).set_params(backend=_Identity(), scheme__max_error=None)
+            with threadpool_limits(1):
+                return Lookup(blind(X))
+        ranks = distinct_rows(X)[1]
+        rows = np.random.default_rng(self.seed).permutation(np.unique(ranks, return_index=True)[1])
+        return Lookup(self.values(rows[ranks]))
+
+
+Measurements = dict[tuple[str, Candidate], Measurement]  # by the split's name
+
+
+def matrices_to_measure(plan: Plan, kernels: Kernels) -> dict[tuple[str, Candidate], Matrix]:
+    """By the split's name. Splits that share a measurement hold the same object."""
+    X = plan.scaling(plan.splits[0], quantum=True)(plan.data.X)
+    matrices, titled = {}, dict[str, Matrix]()
+    for (split, candidate), exact in kernels.items():
+        if plan.measures(candidate):
+            title = candidate.name + f" on the {split} split" * candidate.trained
+            kernel = clone(exact).set_params(backend=plan.backend, scheme=plan.scheme)
+            matrices[split, candidate] = titled.setdefault(title, Matrix(title, kernel, X, X))
+    return matrices
+
+
+def measure(plan: Plan, kernels: Kernels, progress: OnProgress) -> Measurements:
+    wanted = matrices_to_measure(plan, kernels)
+    if not (matrices := list(dict.fromkeys(wanted.values()))):
+        return {}
+    size = 8 * len(plan.data.y) ** 2 * len(matrices)
+    require_memory(size, f"keeping {len(matrices)} measured matrices", "use fewer rows or kernels")
+    found = {}
+    progress("Measuring", 0, len(matrices))
+    with threadpool_limits(1):  # more threads would change the round-off
+        if isinstance(plan.backend, Paid):
+            _buy(plan, matrices)
+        for done, matrix in enumerate(matrices, start=1):
+            with _naming(matrix):
+                found[matrix] = _measure(matrix, plan.study.seed)
+            progress("Measuring", done, len(matrices))
+    return {key: found[matrix] for key, matrix in wanted.items()}
+
+
+def _buy(plan: Plan, matrices: list[Matrix]) -> None:
+    """One budget check and one queue for the whole study. The ledger then answers for free."""
+    for matrix in matrices:
+        with _naming(matrix):
+            matrix.rehearse()
+    plan.backend.run(requests_of(matrices))
+
+
+def _measure(matrix: Matrix, seed: int) -> Measurement:
+    estimate = clone(matrix.kernel).estimate(matrix.X)  # a clone, as a kernel keeps its counts
+    exact = _exact(matrix, estimate.chosen)
+    error = float(np.sqrt(np.mean((estimate.values - exact.values) ** 2))) if exact else None
+    values = Lookup(estimate.values)
+    return Measurement(matrix, values, estimate.shots, estimate.error, error, estimate.chosen, seed)
+
+
+def _exact(matrix: Matrix, chosen: dict[str, float]) -> Lookup | None:
+    """The kernel that the scheme estimates, which for some schemes is not the fidelity."""
+    kernel = clone(matrix.kernel).set_params(backend=None)
+    if kernel.embedding.template(matrix.X.shape[1]).width > _MAX_SIMULATED_WIDTH:
+        return None
+    if kernel.scheme.estimates_fidelity:
+        kernel = QuantumKernel(kernel.embedding, bandwidth=kernel.bandwidth)
+    else:
+        kernel.scheme.set_params(**chosen)
+    with threadpool_limits(1):
+        return Lookup(kernel(matrix.X))
+
+
+@contextmanager
+def _naming(matrix: Matrix) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"kernel {matrix.title}: {error}") from None
+
+
+class _Identity:
+    """A backend on which a point resembles itself and nothing else."""
+
+    is_exact = False
+    identity = "identity"
+
+    def __sklearn_clone__(self) -> "_Identity":
+        return self
+
+    def price(self, requests: Sequence[Request]) -> Price:
+        return Price()
+
+    def run(self, requests: Sequence[Request]) -> list[Result]:
+        results = []
+        for request in requests:
+            left, right = request.left.values, (request.right or request.left).values
+            same = ((left if request.paired else left[:, None]) == right).all(axis=-1)
+            results.append(Result.exact(same.astype(float)))
+        return results

@@ -1,0 +1,239 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from qkfail import HE2, QuantumKernel
+from qkfail.backends.ibm import Ledger, tracker
+
+X = np.random.default_rng(0).uniform(0, 2.5, (30, 2)).round(3)
+GRAM = "gram few.csv --kernel he2:2x2 --backend ibm:small:1024 --repair none -o K.npy"
+STUDY = """
+backend = "ibm:small:256"
+data = { table = "all points.csv" }
+splits = { folds = 2 }
+kernels = { fixed = ["he2:2x1", "rbf"], trained = ["he2:2x1", "he2:2x2"] }
+alignment = { steps = 20, runs = 1, batch_size = 20 }
+selection = { C = [1, 100] }
+curves = { sizes = [1], repeats = 1 }
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame(X, columns=[*"ab"])
+    table[:8].to_csv("few.csv", index=False)
+    table[8:12].to_csv("new.csv", index=False)
+    labelled = table.assign(failed=X.sum(axis=1) > 2.5, group=np.arange(30) // 3)
+    labelled.to_csv("all points.csv", index=False)
+    Path("small.toml").write_text(STUDY)
+
+
+def figure(name, printed):
+    return int(re.search(rf"{name} +([\d,]+)", printed)[1].replace(",", ""))
+
+
+def suggested(message):
+    return re.findall("`(.*?)`", message)[-1]
+
+
+def test_submit_leave_and_collect_at_the_planned_price(run, ibm):
+    planned = run(GRAM.replace("gram", "plan")).out
+    needed = figure("--max-seconds", planned)
+    assert figure("Circuits", planned) == 8 * 9 // 2
+    for budget, cause in (
+        ("", "set --max-seconds to"),
+        (f"--max-seconds {needed - 1}", "over budget"),
+    ):
+        refused = run(f"{GRAM} {budget}")
+        assert (refused.status, refused.err.count("\n"), ibm.jobs) == (2, 1, [])
+        assert cause in refused.err
+        assert "max_seconds" not in refused.err
+
+    ibm.hold()
+    left = run(f"{GRAM} --max-seconds {needed} --no-wait")
+    assert (left.status, Path("K.npy").exists()) == (3, False)
+    assert f"Sent job {ibm.jobs[0].id}" in left.err
+    assert "error" not in left.err
+    assert run("jobs collect").status == 3
+    seen = len(ibm.requests)
+    assert re.search(f"{ibm.jobs[0].id} .* queued", run("jobs").out)
+    assert len(ibm.requests) == seen
+
+    ibm.release()
+    assert run(GRAM).status == 0
+    assert np.load("K.npy") == pytest.approx(QuantumKernel(HE2(2, 2))(X[:8]), abs=0.08)
+    assert len(ibm.jobs) == figure("Jobs", planned)
+    assert ibm.executions == figure("Executions", planned)
+    assert figure("Circuits", run(GRAM.replace("gram", "plan")).out) == 0
+    listed = run("jobs collect --max-seconds 100").out
+    assert f"{ibm.billed:.1f} s billed or reserved in the last 28 days" in listed
+    assert f"leaving {100 - ibm.billed:.1f} of 100 s" in listed
+
+
+def test_ctrl_c_says_how_to_cancel_what_is_live(run, ibm, monkeypatch):
+    def interrupt(seconds):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tracker, "pause", interrupt)
+    ibm.hold()
+    stopped = run(f"{GRAM} --max-seconds 100 --ledger 'my own.sqlite'")
+    assert stopped.status == 130
+    assert stopped.err.count("qkfail jobs cancel") == 1
+    assert "1 job is still live" in stopped.err
+    assert "No jobs" in run("jobs").out
+    assert "cancelled" in run(suggested(stopped.err)).out
+    assert [job.status for job in ibm.jobs] == ["Cancelled"]
+
+
+def test_only_the_named_job_is_cancelled(run, ibm):
+    ibm.hold()
+    for table in "few", "new":
+        assert run(f"{GRAM.replace('few', table)} --max-seconds 100 --no-wait").status == 3
+    assert run(f"jobs cancel {ibm.jobs[1].id}").status == 0
+    assert [job.status for job in ibm.jobs] == ["Queued", "Cancelled"]
+
+
+def test_a_study_is_checked_whole_sent_at_once_and_pays_for_no_pair_twice(run, ibm):
+    planned = run("plan small.toml -j1").out
+    # Training cannot change one layer, so only the two-layer circuit has a matrix for each split.
+    assert figure("Circuits", planned) == 3 * 30 * 31 // 2
+    needed = figure("--max-seconds", planned)
+    assert run(f"study small.toml -j1 --max-seconds {needed - 1}").status == 2
+    assert not ibm.jobs
+
+    ibm.hold()
+    assert run(f"study small.toml -j1 --max-seconds {needed} --no-wait").status == 3
+    assert len(ibm.queued) == figure("Jobs", planned) > 1
+    ibm.release()
+    assert run("study small.toml -j1").status == 0
+    assert ibm.executions == figure("Executions", planned)
+    halves = Counter(
+        frozenset(map(tuple, row.reshape(2, -1)))
+        for job in ibm.jobs
+        for patch in job.pubs[0].values()
+        for row in patch.values
+    )
+    assert {count for pair, count in halves.items() if len(pair) == 2} == {1}
+    errors = pd.read_csv("results/small/results.csv").kernel_error.dropna()
+    assert len(errors) == 6
+    assert errors.between(0.001, 0.04).all()
+    assert ibm.token not in Path("results/small/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("subject", "budget"),
+    [
+        ("'all points.csv' --kernel he2:2x2 --backend ibm:small --repair none", "--seconds 15"),
+        ("new.csv --against 'all points.csv' --kernel he2:2x2 --scale", "--total-shots 2e5"),
+        ("small.toml -j1 --no-open", "--seconds 60"),
+    ],
+)
+def test_the_recommended_command_runs_as_printed_within_its_budget(run, ibm, subject, budget):
+    Path("K.npy").write_text("mine")
+    advice = run(f"plan {subject} {budget}")
+    assert not ibm.jobs
+    assert re.search(r"^\* +[a-z]\S+ .* 0\.\d{4}", advice.out, re.MULTILINE)
+    assert run(advice.out.splitlines()[-1]).status == 0
+    unit, limit = budget.split()
+    shots = sum(record.pairs * record.shots for record in Ledger().records())
+    assert 0 < (ibm.billed if unit == "--seconds" else shots) <= float(limit)
+    assert Path("K.npy").read_text() == "mine"
+
+
+@pytest.mark.parametrize("backend", ["statevector", "shots", "emulator:fez"])
+def test_advice_on_a_simulator_runs_as_printed_too(run, backend):
+    advice = run(f"plan 'all points.csv' --kernel he2:2x2 --backend {backend} --total-shots 1e5")
+    ran = run(advice.out.splitlines()[-1])
+    assert 5e4 < int(re.search(r"([\d,]+) shots in all", ran.err)[1].replace(",", "")) <= 1e5
+    expected = float(re.search(r"^\*.* (0\.\d{4})", advice.out, re.MULTILINE)[1])
+    error = np.sqrt(np.mean((np.load("K.npy") - QuantumKernel(HE2(2, 2))(X)) ** 2))
+    assert expected / 2 < error < 2 * expected
+
+
+def test_a_known_device_is_priced_without_an_account(run, repository):
+    fit = run(f"plan new.csv --against few.csv --backend {repository}/backends/ibm-fez.toml").out
+    assert figure("Circuits", fit) == 8 * 9 // 2 + 4 * 8
+    assert figure("Shots", fit) == 512 * figure("Circuits", fit)
+    assert figure("expected", fit) < figure("pessimistic", fit)
+    assert "effective rank" in fit
+    short, long = (run(f"plan few.csv --align --steps {steps}").out for steps in (100, 200))
+    assert figure("Jobs", long) - figure("Jobs", short) == 100
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("gram few.csv --backend ibm:fez --max-seconds 100", "no IBM account is saved"),
+        ("gram few.csv --backend ibm:fez --max-seconds -1", "--max-seconds must not be negative"),
+        ("gram few.csv --backend shots --no-wait", "takes no --no-wait"),
+        ("gram few.csv --backend ibm:fez --ledger K.npy -o K.npy", "is an input"),
+        ("gram few.csv --scheme anchors --repair floor", "anchors takes no repair"),
+        ("gram few.csv --scheme anchors:9", "8 distinct training points: use fewer, or --scheme"),
+        ("gram few.csv --scheme anchors:2", "above --max-error"),
+        ("gram open-hole --features e11,e33", "not 'e33'"),
+        ("gram max_seconds.csv", " max_seconds.csv"),
+        ("study noise --backend ibm:fez", "a noise study takes no backend"),
+        ("study small.toml --repair none", "choose another --repair"),
+        ("study --max-seconds 5", "statevector backend takes no --max-seconds"),
+        ("plan noise", "no price"),
+        ("plan few.csv --kernel rbf", "no circuits to price"),
+        ("plan few.csv --backend ibm:fes", "did you mean fez"),
+        ("plan few.csv --label a", "--label does not apply to a table"),
+        ("plan quick --theta-seed 0", "--theta-seed does not apply to a study"),
+        ("plan few.csv --steps 5", "--steps does not apply"),
+        ("plan few.csv --seconds 5 --total-shots 5", "--total-shots does not apply"),
+        ("plan few.csv --kernel he2:2x2 --seconds 1", "too small for any scheme"),
+        ("plan few.csv --seconds 0", "seconds must be above zero"),
+        ("plan few.csv --backend shots --seconds 9", "such as --backend emulator:fez"),
+        ("jobs cancel", "or else pass --all"),
+        ("jobs cancel abc", "no job abc"),
+        ("jobs collect abc", "takes no job ids"),
+        ("jobs cancel --all --ledger typo.sqlite", "there is no ledger"),
+    ],
+)
+def test_bad_input_gets_one_line_in_the_commands_own_words(run, arguments, cause):
+    status, out, err = run(arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
+    assert "IBM()" not in err
+
+
+def test_the_how_to(run, ibm, repository, tmp_path):
+    for name in "experiments", "backends":
+        shutil.copytree(repository / name, name)
+    page = (repository / "docs" / "hardware.md").read_text("utf-8")
+    save, *commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines()
+
+    # Saving only writes a file. It goes in a home of its own, since it points at the real service.
+    own = {"HOME": str(tmp_path), "IBM_KEY": "a-key", "IBM_CRN": ibm.instance}
+    program = [sys.executable, "-c", re.fullmatch('python -c "(.*)"', save)[1]]
+    subprocess.run(program, env=os.environ | own | {"USERPROFILE": own["HOME"]}, check=True)
+    assert "a-key" in (tmp_path / ".qiskit" / "qiskit-ibm.json").read_text()
+
+    ibm.quota = 600
+    for command in commands:
+        leaves = "--no-wait" in command
+        ibm.hold() if leaves else ibm.release()
+        ran = run(command + " -j1" * command.startswith("qkfail study"))
+        assert ran.status == (3 if leaves else 0), (command, ran.err)
+    assert np.sqrt(np.mean((np.load("K.npy") - np.load("rehearsal.npy")) ** 2)) < 0.03
+    assert len(ibm.jobs) == 2
+    assert ibm.billed < 600
+
+    results = pd.read_csv("results/device/results.csv").set_index("stage")
+    measured = results.loc["measurement"].iloc[0]
+    assert measured.shots <= 1.9e7
+    assert measured.kernel_error <= 0.015
+    assert 1 / 1.5 < measured.reported_error / measured.kernel_error < 1.5
+    assert results.loc["control"].accuracy.iloc[0] > 0.9
+    report = Path("results/device/report.html").read_text("utf-8")
+    assert "Anchors is judged by kernel error, never by accuracy" in report
