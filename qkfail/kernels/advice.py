@@ -128,9 +128,6 @@ class _Planner:
 
     def compare(self, budget: float) -> tuple[list[Candidate], Candidate | None]:
         found = {name: self._screened(name, budget) for name in self._names}
-        if self._trials is None:
-            usable = [found[name] for name in _OTHER_KERNELS if self._fits(found[name], budget)]
-            return [*found.values()], next(iter(usable), None)
         # Emulation is slow, so it is kept for each family's leader and whatever could still win.
         best, least, families = None, math.inf, set()
         for error, name in sorted((c.error, n) for n, c in found.items() if c.error is not None):
@@ -139,18 +136,21 @@ class _Planner:
                 families.add(_family(name))
                 if tried.error is not None and tried.error < least:
                     best, least = tried, tried.error
-        return [*found.values()], best
+        others = (c for n, c in found.items() if n in _OTHER_KERNELS and self._fits(c, budget))
+        return [*found.values()], best or next(others, None)
 
     def refusal(self, budget: float, candidates: list[Candidate]) -> InputError:
         """Names a budget that was seen to work, within a fifth of one that did not."""
-        names = [n for n in self._workloads if (n in _OTHER_KERNELS) == (self._trials is None)]
+        names = [n for n in self._workloads if self._trials or n in _OTHER_KERNELS]
         if not names:
             return InputError(f"no scheme can run: {candidates[-1].note}")
 
         def works(amount: float) -> bool:
-            screened = (self._screened(name, amount) for name in names)
-            return self._trials is None or any(
-                c.error is not None and self._confirmed(c).error is not None for c in screened
+            return any(
+                self._fits(c, amount)
+                if c.scheme in _OTHER_KERNELS
+                else c.error is not None and self._confirmed(c).error is not None
+                for c in (self._screened(name, amount) for name in names)
             )
 
         cheapest = math.ceil(min(self._cost(self._cheapest(name).price) for name in names))

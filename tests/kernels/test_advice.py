@@ -102,6 +102,13 @@ def test_wide_circuits_get_prices_and_notes():
     assert advice.best.error and "not emulated (too wide)" in advice.best.note
 
 
+def test_another_kernel_stands_in_where_no_estimate_of_a_wide_fidelity_serves():
+    points = np.random.default_rng(0).uniform(0, 3, (600, 8))
+    advice = recommend(QuantumKernel(HE2(8, 2), Shots(seed=0)), points, shots=150_000)
+    assert advice.best.scheme == "projected" and "another kernel" in advice.best.note
+    assert advice.kernel.estimate(points).shots <= 150_000
+
+
 @pytest.mark.parametrize(("embedding", "bandwidth"), [(HE2(6, 5), np.pi), (HE2(10, 3), 1)], ids=str)
 def test_a_tenth_of_the_shots_keeps_the_accuracy_on_thirty_features(embedding, bandwidth):
     features, classes = load_breast_cancer(return_X_y=True)
