@@ -1,0 +1,160 @@
+"""Loading the cell along a straight path until it fails."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qkfail.errors import InputError
+from qkfail.laminate.fem.directions import grid_points, path_name, unit_directions
+from qkfail.laminate.fem.elements import Elements
+from qkfail.laminate.fem.equilibrium import Plate, State
+from qkfail.laminate.fem.specimen import Specimen
+from qkfail.laminate.history import History
+from qkfail.laminate.labelling import failure_strain, stiffness_ratio
+from qkfail.memory import require_memory
+
+Status = Literal["failed", "unbroken", "unconverged"]
+
+THRESHOLD = 0.9
+_LONGEST_STEP, _SHORTEST_STEP = 0.02, 0.0025  # as shares of the strain
+_LARGEST_DROP = 0.01  # of the stiffness ratio, in any step but the shortest
+_TOLERANCE = 1e-5
+_MOST_ITERATIONS = 2000
+_ELASTIC_ROWS, _FAILED_ROWS = 4, 3
+
+
+@dataclass(frozen=True, eq=False)
+class LoadPath:
+    """How a path ended: it "failed", was "unbroken" at the maximum strain, or is "unconverged".
+
+    Every row of `history` is in equilibrium, and an unconverged path has none. `damage` is that of
+    the first failed row, or else of the last one reached, and `damage_before` that of the row
+    before. They run from 0 to 1, by mode (`MODES`), angle (`Specimen.plies`) and element
+    (`Cell.mesh`).
+    """
+
+    status: Status
+    history: History | None
+    damage: np.ndarray
+    damage_before: np.ndarray
+    iterations: int
+
+    @property
+    def failure_strain(self) -> np.ndarray | None:
+        """Where the stiffness ratio falls to 0.9, by the rule "minimum"."""
+        return None if self.history is None else failure_strain(self.history)
+
+
+def memory_needed(specimen: Specimen) -> int:
+    """Bytes for a `Cell`: its maps, the state of each ply, and the band of its matrix."""
+    grid = specimen.grid()
+    band = 8 * min(grid.rings, grid.around)
+    return grid.elements * (35_000 + 2_000 * len(specimen.plies) + 24 * band)
+
+
+class Cell:
+    """The meshed specimen. Build it once, and `load` it along any number of paths."""
+
+    def __init__(self, specimen: Specimen | None = None) -> None:
+        self.specimen = specimen = Specimen() if specimen is None else specimen
+        require_memory(memory_needed(specimen), "this mesh", "raise element_size")
+        self.mesh = specimen.grid().mesh()
+        self._plate = Plate(Elements(self.mesh), specimen.material, specimen.plies)
+
+    @property
+    def stiffness(self) -> np.ndarray:
+        """From the mean strain to the mean stress, before any damage."""
+        return self._plate.stiffness.copy()
+
+    def load(self, direction: ArrayLike) -> LoadPath:
+        """Raise the mean strain along (e11, e22, g12), whose length does not matter."""
+        units = unit_directions(direction)
+        if len(units) > 1:
+            raise InputError(f"load takes one direction, not {len(units)}")
+        march = _March(self._plate, units[0], self.specimen.max_strain)
+        status = march.run()
+        history = History(path_name(grid_points(units)[0]), march.strains, march.stresses)
+        shape = (4, len(self.specimen.plies), -1, 4)
+        before, after = (1 - state.plies.intact.reshape(shape).mean(axis=3) for state in march.ends)
+        kept = None if status == "unconverged" else history
+        return LoadPath(status, kept, after, before, march.iterations)
+
+
+class _March:
+    """The steps along one path, which shorten wherever the stiffness falls fast or fails."""
+
+    def __init__(self, plate: Plate, unit: np.ndarray, limit: float) -> None:
+        self.plate, self.limit, self.iterations = plate, limit, 0
+        elastic = plate.elastic(unit)
+        self.unit, self.unit_stress = unit, elastic.stress
+        self.watched = _watched(unit, elastic.stress)
+        self.level = min(1 / plate.exposure(elastic), limit)
+        self.state = elastic.scaled(self.level)
+        self.ends = self.state, self.state
+        shares = np.arange(1, _ELASTIC_ROWS + 1)[:, None] / _ELASTIC_ROWS
+        self.strains, self.stresses = shares * self.state.strain, shares * self.state.stress
+
+    def run(self) -> Status:
+        step, ratios = _LONGEST_STEP, np.ones(len(self.watched))
+        failed_rows = np.zeros(len(ratios), dtype=int)
+        while failed_rows.min() < _FAILED_ROWS and self.level < self.limit:
+            is_shortest = step <= _SHORTEST_STEP
+            floors = np.maximum(ratios - _LARGEST_DROP, THRESHOLD)
+            floors[(failed_rows > 0) | is_shortest] = -np.inf
+            level = min(self.level * (1 + step), self.limit)
+            state = self._balance(level, floors)
+            if state is None:
+                if is_shortest:
+                    return "failed" if failed_rows[0] else "unconverged"
+                step /= 2
+                continue
+            if not failed_rows[0]:
+                self.ends = self.state, state
+            earlier, ratios = ratios, self._ratios(state.stress, level)
+            failed_rows += (failed_rows > 0) | (ratios < THRESHOLD)
+            self._accept(state, level)
+            if failed_rows.all():
+                step = _SHORTEST_STEP
+            elif (earlier - ratios)[failed_rows == 0].max() < _LARGEST_DROP / 4:
+                step = min(2 * step, _LONGEST_STEP)
+        return "failed" if failed_rows[0] else "unbroken"
+
+    def _accept(self, state: State, level: float) -> None:
+        self.state, self.level = state, level
+        self.strains = np.vstack([self.strains, level * self.unit])
+        self.stresses = np.vstack([self.stresses, state.stress])
+
+    def _balance(self, level: float, floors: np.ndarray) -> State | None:
+        """Equilibrium at this length of strain, unless it is not found above the `floors`."""
+        force = level * np.linalg.norm(self.unit_stress) * np.sqrt(self.plate.elements.area)
+        iterates = self.plate.iterates(self.state.scaled(level / self.level))
+        for state in islice(iterates, _MOST_ITERATIONS):
+            self.iterations += 1
+            if (self._ratios(state.stress, level) < floors).any():
+                break
+            if state.imbalance < _TOLERANCE * force:
+                return state
+        return None
+
+    def _ratios(self, stress: np.ndarray, level: float) -> np.ndarray:
+        each = (stress / level).tolist()
+        return np.array([min(each[i] / self.unit_stress[i] for i in by) for by in self.watched])
+
+
+def _watched(unit: np.ndarray, stress: np.ndarray) -> list[np.ndarray]:
+    """The components that each labelling rule follows, "minimum" first.
+
+    "dominant" is asked twice, since swapping e11 and e22 can break its tie the other way.
+    """
+    # A rule follows a component if it sees the loss of that component's stress.
+    strains, stresses = np.tile(unit, (4, 1)), stress * (1 - np.eye(4, 3, -1))
+    found = []
+    for rule, order in ("minimum", [0, 1, 2]), ("dominant", [0, 1, 2]), ("dominant", [1, 0, 2]):
+        with suppress(InputError):  # a component under no stress has no ratio
+            ratios = stiffness_ratio(History("", strains[:, order], stresses[:, order]), rule)
+            found.append(np.flatnonzero(ratios[1:] < THRESHOLD))
+    return found

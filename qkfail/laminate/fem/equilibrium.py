@@ -1,0 +1,109 @@
+"""Equilibrium of the damaged laminate under a given mean strain."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from qkfail.laminate.fem.damage import Plies
+from qkfail.laminate.fem.elements import COLUMNS, ROWS, Elements
+from qkfail.laminate.fem.layup import rotations
+from qkfail.laminate.fem.material import Material
+
+_ITERATIONS_PER_FACTOR = 5
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    motion: np.ndarray  # the unknowns, then the mean strain
+    plies: Plies
+    stress: np.ndarray
+    imbalance: float = 0.0  # the length of the residual forces
+
+    @property
+    def strain(self) -> np.ndarray:
+        return self.motion[-3:]
+
+    def scaled(self, factor: float) -> "State":
+        return State(factor * self.motion, self.plies, factor * self.stress)
+
+
+class Plate:
+    """Plies at the angles and with the `shares` of the thickness given, on `elements`."""
+
+    def __init__(self, elements: Elements, material: Material, shares: Mapping[float, float]):
+        self.elements = elements
+        turns, weights = rotations(shares), np.array(list(shares.values()))
+        self._to_plies = turns.transpose(1, 0, 2).reshape(-1, 3)
+        self._to_plate = self._to_plies.T * np.tile(weights, 3)
+        terms = np.zeros((4, 3, 3))  # where Q11, Q22, Q12 and Q66 stand
+        terms[[0, 1, 2, 2, 3], [0, 1, 0, 1, 2], [0, 1, 1, 0, 2]] = 1
+        turned = np.einsum("p,pai,qab,pbj->ijqp", weights, turns, terms, turns)
+        self._to_moduli = turned[ROWS, COLUMNS].reshape(6, -1)
+
+        self.sound = Plies(material, np.tile(elements.lengths, len(shares)))
+        moduli = np.empty((3, 3, len(elements.lengths)))
+        moduli[ROWS, COLUMNS] = moduli[COLUMNS, ROWS] = self._moduli(self.sound)
+        self.laminate_stiffness = moduli[..., 0].copy()
+        factor = elements.factor(self._moduli(self.sound))
+        self._unit_motions = np.eye(3, elements.unknowns + 3, elements.unknowns)
+        self.stiffness = np.empty((3, 3))
+        for column, motion in enumerate(self._unit_motions):
+            forces, _ = elements.forces(self.laminate_stiffness @ elements.strains(motion))
+            motion[:-3] = -elements.solve(factor, forces)
+            stresses = self.laminate_stiffness @ elements.strains(motion)
+            self.stiffness[:, column] = elements.forces(stresses)[1]
+
+    def elastic(self, strain: np.ndarray) -> State:
+        return State(strain @ self._unit_motions, self.sound, self.stiffness @ strain)
+
+    def exposure(self, state: State) -> float:
+        """The load as a share of that at which the first damage starts."""
+        return float(state.plies.exposure(self._ply_strains(state.motion)).max())
+
+    def iterates(self, start: State) -> Iterator[State]:
+        """Ever better states at the mean strain of `start`, each valid until the next is drawn.
+
+        These are secant iterations, since the secant stiffness stays positive definite through a
+        collapse. While one factor of it is reused, Anderson's mixing makes up for its age.
+        """
+        motion, plies, elements = start.motion.copy(), start.plies.copy(), self.elements
+        mixer, age = _Mixer(), 0
+        while True:
+            stresses = plies.load(self._ply_strains(motion)).reshape(len(self._to_plies), -1)
+            forces, stress = elements.forces(self._to_plate @ stresses)
+            yield State(motion, plies, stress, float(np.sqrt(forces @ forces)))
+            if age % _ITERATIONS_PER_FACTOR == 0:
+                factor, mixer = elements.factor(self._moduli(plies)), _Mixer()
+            motion[:-3] = mixer.next(motion[:-3], -elements.solve(factor, forces))
+            age += 1
+
+    def _ply_strains(self, motion: np.ndarray) -> np.ndarray:
+        return (self._to_plies @ self.elements.strains(motion)).reshape(3, -1)
+
+    def _moduli(self, plies: Plies) -> np.ndarray:
+        return self._to_moduli @ plies.moduli.reshape(self._to_moduli.shape[1], -1)
+
+
+class _Mixer:
+    """Anderson's acceleration. It restarts when an update grows, so as not to undo a collapse."""
+
+    def __init__(self) -> None:
+        self._updates: list[np.ndarray] = []
+        self._results: list[np.ndarray] = []
+        self._size = np.inf
+
+    def next(self, point: np.ndarray, update: np.ndarray) -> np.ndarray:
+        result, size = point + update, update @ update
+        if size > self._size:
+            self._updates, self._results = [], []
+        self._size, mixed = size, result
+        if self._updates:
+            changes = update - np.array(self._updates)
+            _, weights, fault = dposv(changes @ changes.T, changes @ update)
+            if not fault:
+                mixed = result - weights @ (result - np.array(self._results))
+        self._updates.append(update)
+        self._results.append(result)
+        return mixed
