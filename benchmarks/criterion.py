@@ -52,4 +52,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["he2:6x2", "iqp:6x1", "rbf"])
+    main(sys.argv[1:] or ["he2:6x1", "he2:6x3", "rbf"])

@@ -19,7 +19,9 @@ from qkfail.errors import InputError
 if TYPE_CHECKING:
     from qkfail.backends.profiles import DeviceProfile
 
-DeviceSource: TypeAlias = "str | PathLike[str] | BackendV2 | Mapping[str, Any] | DeviceProfile"
+DeviceSource: TypeAlias = (
+    "str | PathLike[str] | BackendV2 | Mapping[str, Any] | DeviceProfile | Device"
+)
 _REPETITION = 250e-6
 _ENTANGLERS = ("cz", "ecr", "cx")
 

@@ -51,6 +51,11 @@ class DeviceSimulator(Sampler):
         source = self._device if isinstance(self._source, BackendV2) else self._source
         return vars(self) | {"_source": source}
 
+    @property
+    def calibration(self) -> Device | None:
+        """The numbers read from `device`."""
+        return self._device
+
     def compile(self, template: Template) -> Compiled:
         """The qubits chosen for a template, and its circuit in the device's gates."""
         return compile_for(self._device_for(template.width), template)
@@ -59,9 +64,9 @@ class DeviceSimulator(Sampler):
         return self._device or load_device({"qubits": width, "coupling": "full"})
 
     def noise(self, width: int) -> Noise:
-        return Noise(self._device_for(width), *self._noise_options())
+        return Noise(self._device_for(width), *self.noise_options())
 
-    def _noise_options(self) -> tuple[float, bool, bool, bool]:
+    def noise_options(self) -> tuple[float, bool, bool, bool]:
         if (scale := finite_number(self.noise_scale, "noise_scale")) < 0:
             raise InputError(f"noise_scale must not be negative, but is {self.noise_scale!r}")
         gate, relaxation, readout = (
@@ -73,7 +78,7 @@ class DeviceSimulator(Sampler):
     def _conditions(self) -> tuple[Any, ...]:
         one_of(self.readout, "readout", METHODS)
         device = self._device and self._device.fingerprint
-        return *super()._conditions(), device, self._noise_options()
+        return *super()._conditions(), device, self.noise_options()
 
     def _calibrate(self, job: Job, qubits: tuple[int, ...], shots: int) -> Readout:
         """The correction from one calibration, whose error all circuits of the draw share."""

@@ -211,6 +211,7 @@ class _Planner:
                 return _refused(candidate, refusal)
         if not self._is_emulated:
             return candidate
+        assert self._device
         emulator = emulator_like(self._backend, self._device, candidate.shots)
         return self._tried(replace(candidate, note=""), emulator)
 

@@ -21,7 +21,7 @@ from qkfail.kernels.spot_checks import check_request, checked_error
 from qkfail.memory import require_memory
 
 _OUTLYING = 0.2  # of the anchors, so that the edge of the data is covered too
-_MIN_SELF_SIMILARITY = 0.5
+_MIN_SELF_SIMILARITY = 0.1  # down to here, a row's error is about twice the typical one
 _MAX_SELF_SIMILARITY = 1.5
 
 
@@ -63,7 +63,7 @@ class _Interpolated(Fitted):
         self.chosen = {"gamma": self._gamma}
 
         # The nearest positive semidefinite matrix on the training points, as a map for any point.
-        triangle = np.linalg.qr(self._similarities(training) @ basis, mode="r")
+        triangle = np.asarray(np.linalg.qr(self._similarities(training) @ basis, mode="r"))
         values, vectors = np.linalg.eigh(triangle @ middle @ triangle.T)
         kept = values > 1e-10 * values[-1]
         self._map = basis @ middle @ triangle.T @ (vectors[:, kept] / np.sqrt(values[kept]))

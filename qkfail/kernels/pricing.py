@@ -22,8 +22,8 @@ _TWIRLS = 16
 
 def device_of(backend: Backend) -> Device | None:
     if isinstance(backend, IBM):
-        return backend._device_to_price()
-    return backend._device if isinstance(backend, DeviceSimulator) else None
+        return backend.device_to_price()
+    return backend.calibration if isinstance(backend, DeviceSimulator) else None
 
 
 def expected_signal(backend: Backend, device: Device | None, template: Template) -> float | None:
@@ -31,7 +31,7 @@ def expected_signal(backend: Backend, device: Device | None, template: Template)
 
     None where no calibration describes the backend's noise.
     """
-    scale, *parts = backend._noise_options() if isinstance(backend, DeviceSimulator) else (1.0,)
+    scale, *parts = backend.noise_options() if isinstance(backend, DeviceSimulator) else (1.0,)
     if device is None or device.noise_model is not None or not all(parts):
         return None
     return float(np.exp(-scale * candidate_places(device, template)[2].min()))

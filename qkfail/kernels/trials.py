@@ -77,11 +77,10 @@ class Trials:
         return _rows(self._points, unseen), _rows(self._points, pool)
 
 
-def emulator_like(backend: Any, device: Device | None, shots: int) -> Emulator:
+def emulator_like(backend: Any, device: Device, shots: int) -> Emulator:
     """The backend's device and mitigation, packed as a real run would be."""
     readout = backend.readout and "exact"  # M3 agrees with it, and is far slower
-    emulator = Emulator(None, shots, 0, readout, packed=getattr(backend, "equalize", True))
-    emulator._device = device
+    emulator = Emulator(device, shots, 0, readout, packed=getattr(backend, "equalize", True))
     if isinstance(backend, DeviceSimulator):
         noise = "noise_scale", "gate_noise", "relaxation", "readout_noise"
         emulator.set_params(**{name: getattr(backend, name) for name in noise})

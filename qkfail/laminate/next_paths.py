@@ -20,7 +20,7 @@ _NEIGHBOURS = 5
 def next_directions(
     criterion: "FailureCriterion", count: int, tried: np.ndarray | None = None
 ) -> np.ndarray:
-    """`count` unit strain vectors. `tried` lists directions not to offer again, such as failed runs.
+    """`count` unit strain vectors. `tried` lists directions to avoid, such as failed runs.
 
     Doubt about a direction is its distance from the nearest path, times the held-out error of the
     paths around it. Each choice then counts as a path, so that one batch spreads out.

@@ -113,7 +113,7 @@ class IBM(BaseEstimator):
         missing = {demand: demand.sources(ledger)[1] for demand in self._demands(requests)}
         if not any(map(len, missing.values())):
             return Price()
-        return _total(self._quotes(missing, ledger, self._device_to_price()))
+        return _total(self._quotes(missing, ledger, self.device_to_price()))
 
     def require_affordable(self, price: Price) -> None:
         """Refuse a run of several batches, before its first job, if it would not fit the budget."""
@@ -176,7 +176,7 @@ class IBM(BaseEstimator):
         if self.max_seconds is None:  # say so without needing an account
             missing = {demand: demand.sources(ledger)[1] for demand in demands}
             if any(map(len, missing.values())):
-                price = _total(self._quotes(missing, ledger, self._device_to_price()))
+                price = _total(self._quotes(missing, ledger, self.device_to_price()))
                 require_budget(price, None, ledger, self.shots)
         with ledger.sole_sender():
             ours = {demand.setting for demand in demands}
@@ -246,7 +246,7 @@ class IBM(BaseEstimator):
         settings = options["shots"], options["randomizations"], options["copies"]
         return [quote_for(d, m, ledger, device, *settings) for d, m in missing.items() if len(m)]
 
-    def _device_to_price(self) -> Device:
+    def device_to_price(self) -> Device:
         if self._service() is None:
             try:
                 return load_device(self._name())
