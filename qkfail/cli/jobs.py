@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 def jobs(
     action: Annotated[
-        Literal["list", "collect", "cancel"], typer.Argument(metavar="[list|collect|cancel]")
+        Literal["list", "collect", "cancel"], typer.Argument(metavar="ACTION")
     ] = "list",
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID]...", help="The jobs to cancel.")
+        list[str] | None, typer.Argument(metavar="ID", help="The jobs to cancel.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Cancel every open job.")] = False,
     ledger: options.Ledger = None,

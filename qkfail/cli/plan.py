@@ -28,7 +28,7 @@ def _count(text: str) -> Any:
 
 def plan(
     context: typer.Context,
-    subject: Annotated[str | None, typer.Argument(metavar="[TABLE or STUDY]")] = None,
+    subject: Annotated[str | None, typer.Argument(metavar="TABLE or STUDY")] = None,
     seconds: Annotated[float | None, _count("Recommend a scheme for this QPU time.")] = None,
     total_shots: Annotated[float | None, _count("Recommend a scheme for these shots.")] = None,
     kernel: options.Kernel = None,

@@ -1,7 +1,7 @@
 """The matrices that a command would measure, and what they cost."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,7 +28,15 @@ class Matrix:
 
     def rehearse(self) -> None:
         """Refuse now whatever the scheme would refuse even of exact values."""
-        self.kernel._rehearse(*checked_points(self.X, self.training))
+        with self.named_in_errors():
+            self.kernel._rehearse(*checked_points(self.X, self.training))
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise type(error)(f"kernel {self.title}: {error}") from None
 
 
 def requests_of(matrices: Sequence[Matrix]) -> list[Request]:

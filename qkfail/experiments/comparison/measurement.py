@@ -4,8 +4,7 @@ The scaling and a scheme's anchors come from all rows' features, so every split,
 one matrix. A trained circuit has seen its split's labels, so it has a matrix for each split.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +15,6 @@ from threadpoolctl import threadpool_limits
 from qkfail.backends import Price, Request, Result
 from qkfail.backends.pairs import distinct_rows
 from qkfail.backends.protocol import Paid
-from qkfail.errors import InputError
 from qkfail.experiments.comparison.candidates import Candidate, Kernels
 from qkfail.experiments.comparison.plan import Plan
 from qkfail.experiments.comparison.work import Lookup
@@ -82,7 +80,7 @@ def measure(plan: Plan, kernels: Kernels, progress: OnProgress) -> Measurements:
         if isinstance(plan.backend, Paid):
             _buy(plan, matrices)
         for done, matrix in enumerate(matrices, start=1):
-            with _naming(matrix):
+            with matrix.named_in_errors():
                 found[matrix] = _measure(matrix, plan.study.seed)
             progress("Measuring", done, len(matrices))
     return {key: found[matrix] for key, matrix in wanted.items()}
@@ -91,8 +89,7 @@ def measure(plan: Plan, kernels: Kernels, progress: OnProgress) -> Measurements:
 def _buy(plan: Plan, matrices: list[Matrix]) -> None:
     """One budget check and one queue for the whole study. The ledger then answers for free."""
     for matrix in matrices:
-        with _naming(matrix):
-            matrix.rehearse()
+        matrix.rehearse()
     plan.backend.run(requests_of(matrices))
 
 
@@ -115,14 +112,6 @@ def _exact(matrix: Matrix, chosen: dict[str, float]) -> Lookup | None:
         kernel.scheme.set_params(**chosen)
     with threadpool_limits(1):
         return Lookup(kernel(matrix.X))
-
-
-@contextmanager
-def _naming(matrix: Matrix) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"kernel {matrix.title}: {error}") from None
 
 
 class _Identity:
