@@ -10,6 +10,7 @@ from qkfail.cli.gram import gram
 from qkfail.cli.jobs import jobs
 from qkfail.cli.messages import BAD_INPUT, FAILED, PENDING, with_flags
 from qkfail.cli.plan import plan
+from qkfail.cli.simulate import simulate
 from qkfail.cli.study import study
 from qkfail.errors import InputError, PendingError, QkfailError
 
@@ -23,6 +24,7 @@ app.command()(study)
 app.command()(gram)
 app.command()(plan)
 app.command()(jobs)
+app.command()(simulate)
 
 
 @app.callback(invoke_without_command=True)

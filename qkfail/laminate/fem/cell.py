@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qkfail.errors import InputError
+from qkfail.errors import ConvergenceError, InputError
 from qkfail.laminate.fem.directions import grid_points, path_name, unit_directions
 from qkfail.laminate.fem.elements import Elements
 from qkfail.laminate.fem.equilibrium import Plate, State
@@ -19,6 +19,7 @@ from qkfail.memory import require_memory
 
 Status = Literal["failed", "unbroken", "unconverged"]
 
+REVISION = 1  # raised by any change to the model that moves its results
 THRESHOLD = 0.9
 _LONGEST_STEP, _SHORTEST_STEP = 0.02, 0.0025  # as shares of the strain
 _LARGEST_DROP = 0.01  # of the stiffness ratio, in any step but the shortest
@@ -132,12 +133,13 @@ class _March:
         """Equilibrium at this length of strain, unless it is not found above the `floors`."""
         force = level * np.linalg.norm(self.unit_stress) * np.sqrt(self.plate.elements.area)
         iterates = self.plate.iterates(self.state.scaled(level / self.level))
-        for state in islice(iterates, _MOST_ITERATIONS):
-            self.iterations += 1
-            if (self._ratios(state.stress, level) < floors).any():
-                break
-            if state.imbalance < _TOLERANCE * force:
-                return state
+        with suppress(ConvergenceError):
+            for state in islice(iterates, _MOST_ITERATIONS):
+                self.iterations += 1
+                if (self._ratios(state.stress, level) < floors).any():
+                    break
+                if state.imbalance < _TOLERANCE * force:
+                    return state
         return None
 
     def _ratios(self, stress: np.ndarray, level: float) -> np.ndarray:

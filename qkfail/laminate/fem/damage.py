@@ -45,7 +45,7 @@ class Plies:
         """By mode and point, the load as a share of that at which the mode starts."""
         stresses = self._effective(strains)
         exposures = [_exposure(self.material, mode, *stresses) for mode in range(4)]
-        return exposures * _acting(*stresses[:2])
+        return np.array(exposures) * _acting(*stresses[:2])
 
     def load(self, strains: np.ndarray) -> np.ndarray:
         """Let the damage grow to what `strains` cause, and return the stresses."""
@@ -53,7 +53,7 @@ class Plies:
         a, b, c = self._effective(strains)
         acting, equivalent = _acting(a, b), _equivalent_strains(e1, e2, g)
         starting = _exceeded(self.material, a, b, c) & acting & self._waiting
-        for mode in np.flatnonzero(starting.any(axis=1)):
+        for mode in np.flatnonzero(starting.any(axis=1)).tolist():
             at = np.flatnonzero(starting[mode])
             self._start(mode, at, equivalent[mode, at], e2[at], g[at], a[at], b[at], c[at])
 

@@ -12,7 +12,8 @@ MOST_ELEMENTS = 50_000
 _RADIUS, _HALF_SIDE, _AROUND, _RINGS = 3.0, 15.0, 40, 7
 _GROWTH = 5 ** (0.2 / _RINGS)
 _FIRST_SHARE = (_GROWTH - 1) / (_GROWTH**_RINGS - 1)
-_FEWEST_AROUND, _FEWEST_RINGS = 12, 2
+_MID_RING = 0.95  # mm from the hole, on average
+_FEWEST_RINGS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,14 +76,14 @@ class Grid:
 
 def grid_for(diameter: float, width: float, height: float, element_size: float) -> Grid:
     """The grid whose elements at the hole are `element_size` times the authors', which are 1 mm."""
-    quarter = _AROUND / 4 * diameter / (2 * _RADIUS) / element_size
-    _require_fewer(4 * quarter * _FEWEST_RINGS)
-    if 4 * round(quarter) < _FEWEST_AROUND:
-        largest = math.floor(100 * element_size * quarter / (_FEWEST_AROUND / 4)) / 100
+    if diameter < element_size:
         raise InputError(
-            f"a hole of {diameter:g} mm is too small for elements of {element_size:g} mm: "
-            f"lengths are in mm, and element_size must be {largest or diameter / 2:g} or less"
+            f"a hole of {diameter:g} mm is smaller than the elements, of {element_size:g} mm: "
+            "lower element_size (lengths are in mm)"
         )
+    # As many fit round the middle of the first ring as keep their area, and so their crack band.
+    quarter = _AROUND / 4 * (diameter / 2 / element_size + _MID_RING) / (_RADIUS + _MID_RING)
+    _require_fewer(4 * quarter * _FEWEST_RINGS)
     inner, outer, corner = rays(diameter, width, height, 4 * round(quarter))
     spans = outer - inner
     if (np.vecdot(spans, inner) <= 0).any():

@@ -1,0 +1,144 @@
+"""`qkfail simulate`."""
+
+import math
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from qkfail.cli import options
+from qkfail.cli.columns import columns
+from qkfail.cli.messages import INTERRUPTED
+from qkfail.errors import ConvergenceError, InputError
+
+if TYPE_CHECKING:
+    from qkfail.experiments.simulate import Refinement, SimulatedPath
+    from qkfail.laminate.fem import Specimen
+
+_MOST_NAMED = 5
+
+
+def _strain(flag: str, text: str) -> Any:
+    return typer.Option(flag, metavar="E11,E22,G12", help=f"{text} May be repeated.")
+
+
+def simulate(
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="Output folder.")],
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[SPECIMEN]", help="A TOML file.  [default: the paper's plate]"),
+    ] = None,
+    even: Annotated[
+        int | None, typer.Option(metavar="N", help="Load along N evenly spread directions.")
+    ] = None,
+    direction: Annotated[list[str] | None, _strain("--direction", "Load along this one.")] = None,
+    draw_mesh: Annotated[bool, typer.Option("--draw-mesh", help="Write mesh.png.")] = False,
+    draw_damage: Annotated[
+        list[str] | None, _strain("--draw-damage", "Draw the damage at failure along this one.")
+    ] = None,
+    refine: Annotated[
+        bool, typer.Option("--refine", help="Compare five paths with elements of half the size.")
+    ] = False,
+    jobs: options.Jobs = None,
+) -> None:
+    """Make load histories of an open-hole laminate.
+
+    Each path is loaded until the plate fails, and written as a .txt file like those of the Abaqus
+    data. The default paths are the paper's 98. Run again to resume, or to add more directions. The
+    model is checked against Abaqus, not against experiments, and its failure strains depend on the
+    element size.
+    """
+    from qkfail.cli.progress import show_progress
+    from qkfail.experiments import simulate as simulation
+    from qkfail.experiments.simulate.folder import CAVEAT
+    from qkfail.experiments.simulate.refinement import refined
+    from qkfail.laminate.fem import Specimen, even_directions, paper_grid
+
+    specimen = Specimen() if file is None else simulation.read_specimen(file)
+    chosen = [_direction(text, "--direction") for text in direction or []]
+    drawn = [_direction(text, "--draw-damage") for text in draw_damage or []]
+    if even is not None:
+        chosen += even_directions(even).tolist()
+    if refine:
+        refined(specimen)  # refused now, if it is too large
+    try:
+        with show_progress() as progress:
+            running: dict[str, Any] = {"jobs": jobs, "progress": progress}
+            paths = simulation.simulate(specimen, chosen or paper_grid(), out, **running)
+            check = simulation.check_refinement(specimen, out, **running) if refine else None
+        paths = list({path.name: path for path in paths}.values())
+        typer.echo(_summary(specimen, paths))
+        if check:
+            typer.echo(f"\n{_refinement(specimen, check)}")
+        typer.echo(f"\n{CAVEAT}\n\nHistories: {out}")
+        if draw_mesh or drawn:
+            _draw(specimen, draw_mesh, drawn, out)
+    except KeyboardInterrupt:
+        message = "qkfail: interrupted. Finished paths are kept: run the same command to resume."
+        typer.echo(message, err=True)
+        raise typer.Exit(INTERRUPTED) from None
+    if lost := [path.name for path in paths if path.status == "unconverged"]:
+        named = ", ".join(lost[:_MOST_NAMED]) + " and others" * (len(lost) > _MOST_NAMED)
+        raise ConvergenceError(
+            f"{len(lost)} of {len(paths)} paths did not converge, and have no history: {named}"
+        )
+
+
+def _direction(text: str, flag: str) -> list[float]:
+    try:
+        e11, e22, g12 = strain = [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"{flag} takes three strains, such as 1,-0.3,0, not {text!r}") from None
+    if not all(map(math.isfinite, strain)) or e11 == e22 == g12 == 0:
+        raise InputError(f"{flag} {text} is no load direction: it must be finite, and not zero")
+    return strain
+
+
+def _summary(specimen: "Specimen", paths: "list[SimulatedPath]") -> str:
+    counts = Counter(path.status for path in paths)
+    strains = [math.hypot(*s) for path in paths if (s := path.failure_strain) is not None]
+    rows = [
+        ("Specimen", str(specimen)),
+        (
+            "Mesh",
+            f"{specimen.grid().elements:,} elements, {specimen.element_size:g} mm at the hole",
+        ),
+        ("Paths", f"{len(paths):,}"),
+    ]
+    if (runs := len({path.run for path in paths})) < len(paths):
+        rows[-1] = "Paths", f"{len(paths):,}, of which {len(paths) - runs:,} are mirror images"
+    if strains:
+        span = " to ".join(dict.fromkeys(f"{pick(strains):.2%}" for pick in (min, max)))
+        rows.append(("Failed", f"{counts['failed']:,}, at a strain of {span}"))
+    if counts["unbroken"]:
+        rows.append(
+            ("Unbroken", f"{counts['unbroken']:,}, at max_strain = {specimen.max_strain:g}")
+        )
+    if counts["unconverged"]:
+        rows.append(("Unconverged", f"{counts['unconverged']:,}, not written"))
+    return columns(rows, "<<")
+
+
+def _refinement(specimen: "Specimen", check: "Refinement") -> str:
+    meshes = [f"{each.grid().elements:,} elements" for each in (specimen, check.finer)]
+    rows = [("Failure strain along", *meshes, "Change")]
+    for coarse, fine, (before, after) in zip(
+        check.coarse, check.fine, check.strengths, strict=True
+    ):
+        along = ", ".join(f"{part:g}" for part in coarse.direction / abs(coarse.direction).max())
+        first = coarse.status if math.isnan(before) else f"{before:.3%}"
+        second = fine.status if math.isnan(after) else f"{after:.3%}"
+        change = "-" if math.isnan(before + after) else f"{after / before - 1:+.0%}"
+        rows.append((along, first, second, change))
+    return columns(rows, "<>>>")
+
+
+def _draw(specimen: "Specimen", mesh: bool, directions: list[list[float]], out: Path) -> None:
+    from qkfail.experiments.simulate import pictures
+    from qkfail.laminate.fem import Cell
+
+    if mesh:
+        typer.echo(f"Mesh:      {pictures.draw_mesh(specimen, out)}")
+    for direction in directions:
+        typer.echo(f"Damage:    {pictures.draw_damage(Cell(specimen), direction, out)}")

@@ -1,0 +1,104 @@
+"""A folder of histories, and the record of the one specimen that they belong to."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from qkfail.errors import InputError
+from qkfail.experiments.simulate.specimen_file import specimen_of
+from qkfail.files import write_atomically
+from qkfail.laminate import History
+from qkfail.laminate.fem import Specimen
+from qkfail.laminate.fem.cell import REVISION
+
+FORMAT = 1
+RECORD = "specimen.json"
+CAVEAT = (
+    "The model is checked against Abaqus, not against experiments, and its failure strains "
+    "depend on the element size."
+)
+_HEADER = "Eps1, Eps2, 2*Eps12, Sigma_1, Sigma_2, Sigma_12"
+_OUTPUTS = ("*.txt", "mesh.png", "damage-*.png")
+
+
+def claim(folder: Path, specimen: Specimen) -> Path:
+    """Make `folder` this specimen's, unless it holds anything that its files would mix with.
+
+    Returns the folder for finished tasks.
+    """
+    _require_own(folder, specimen)
+    try:
+        (folder / "tasks").mkdir(parents=True, exist_ok=True)
+        record_paths(folder, specimen, {})
+    except OSError as error:
+        raise InputError(f"cannot write to the folder {folder}: {error.strerror}") from None
+    return folder / "tasks"
+
+
+def record_paths(folder: Path, specimen: Specimen, paths: Mapping[str, Any]) -> None:
+    """Add to the paths on record."""
+    grid = specimen.grid()
+    with FileLock(folder / "tasks" / "lock"):  # another run may be adding its own
+        _require_own(folder, specimen)
+        earlier = _read(folder)[1] if (folder / RECORD).exists() else {}
+        content = {
+            "qkfail_format": FORMAT,
+            "model_revision": REVISION,
+            "note": CAVEAT,
+            "versions": {name: metadata.version(name) for name in ("qkfail", "numpy", "scipy")},
+            "specimen": asdict(specimen),
+            "lamination_parameters": specimen.lamination_parameters.tolist(),
+            "symmetries": sorted(specimen.symmetries),
+            "mesh": {"elements": grid.elements, "round_the_hole": grid.around, "rings": grid.rings},
+            "paths": dict(sorted((earlier | dict(paths)).items())),
+        }
+        write_atomically(folder / RECORD, json.dumps(content, indent=1) + "\n")
+
+
+def recorded_specimen(folder: str | os.PathLike[str]) -> Specimen:
+    """The specimen whose histories `simulate` wrote to `folder`."""
+    return _read(Path(folder))[0]
+
+
+def write_history(folder: Path, history: History) -> None:
+    """A file that is already there stays as it is."""
+    if not (file := folder / f"{history.name}.txt").exists():
+        rows = np.hstack([history.strains, history.stresses]) + 0.0
+        lines = [_HEADER, *(",".join(f"{value:.16e}" for value in row) for row in rows)]
+        write_atomically(file, "\n".join(lines) + "\n")
+
+
+def _require_own(folder: Path, specimen: Specimen) -> None:
+    if (folder / RECORD).exists():
+        other = recorded_specimen(folder)
+        names = [field.name for field in fields(Specimen)]
+        if differing := [name for name in names if getattr(other, name) != getattr(specimen, name)]:
+            raise InputError(
+                f"{folder} holds the paths of another specimen ({other}), which differs in "
+                f"{', '.join(differing)}: choose another output folder"
+            )
+    elif foreign := [file for pattern in _OUTPUTS for file in sorted(folder.glob(pattern))]:
+        raise InputError(
+            f"{folder} holds {foreign[0].name} but no {RECORD}, so new histories would mix with "
+            "files of another origin: choose another output folder"
+        )
+
+
+def _read(folder: Path) -> tuple[Specimen, dict[str, Any]]:
+    file = folder / RECORD
+    try:
+        content = json.loads(file.read_bytes())
+        if (content["qkfail_format"], content["model_revision"]) == (FORMAT, REVISION):
+            return specimen_of(content["specimen"]), dict(content["paths"])
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{file} is damaged, or was not written by qkfail simulate") from None
+    raise InputError(f"{file} was written by another version of the model: simulate afresh")

@@ -1,0 +1,109 @@
+"""Load paths in parallel, with one run for all that the specimen's symmetry makes equal."""
+
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qkfail.experiments.simulate.folder import claim, record_paths, write_history
+from qkfail.experiments.tasks import OnProgress, Runner, Task, count_workers
+from qkfail.laminate import History, failure_strain
+from qkfail.laminate.fem import Cell, Specimen
+from qkfail.laminate.fem.cell import Status, memory_needed
+from qkfail.laminate.fem.directions import direction_of, grid_points, path_name
+from qkfail.memory import require_memory
+
+# A worker takes as long to start as paths with this many elements in all take to solve.
+_ELEMENTS_FOR_A_WORKER = 4000
+_BYTES_FOR_A_PATH = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class SimulatedPath:
+    """`direction` is a unit strain. An "unconverged" path has no `history`, and no file."""
+
+    name: str
+    direction: np.ndarray
+    status: Status
+    history: History | None
+    run: str  # the path that was solved: this one, or a mirror image
+
+    @property
+    def failure_strain(self) -> np.ndarray | None:
+        return None if self.history is None else failure_strain(self.history)
+
+
+def simulate(
+    specimen: Specimen,
+    directions: ArrayLike,
+    folder: str | os.PathLike[str],
+    *,
+    jobs: int | None = None,
+    progress: OnProgress | None = None,
+) -> list[SimulatedPath]:
+    """Add a history for each direction (e11, e22, g12) to `folder`, and return the paths in order.
+
+    Directions are rounded to their files' names, by at most 5e-5 of the largest tensor strain.
+    Nothing is solved that the folder already holds, itself or as a mirror image.
+    """
+    folder, points = Path(folder), grid_points(directions)
+    workers = workers_for(specimen, len(points), jobs)
+    runner = Runner(claim(folder, specimen), workers, progress or (lambda *_: None))
+    paths = solve(specimen, points, runner, "Load paths")
+    for path in paths:
+        if path.history is not None:
+            write_history(folder, path.history)
+    record_paths(folder, specimen, {path.name: _entry(path) for path in paths})
+    return paths
+
+
+def workers_for(specimen: Specimen, paths: int, jobs: int | None) -> int:
+    require_memory(memory_needed(specimen), "this mesh", "raise element_size")
+    require_memory(paths * _BYTES_FOR_A_PATH, f"a list of {paths:,} paths", "ask for fewer")
+    worthwhile = 1 + paths * specimen.grid().elements // _ELEMENTS_FOR_A_WORKER
+    return min(count_workers(jobs, memory_needed(specimen), "this mesh"), worthwhile, paths)
+
+
+def solve(
+    specimen: Specimen, points: np.ndarray, runner: Runner, stage: str
+) -> list[SimulatedPath]:
+    """The paths through these `grid_points`."""
+    mirrors = specimen.mirrors
+    # Each mirror is its own inverse, so the one that leads to a run also leads back.
+    chosen = [max(mirrors, key=lambda mirror: tuple(mirror @ point)) for point in points]
+    runs = [mirror @ point for mirror, point in zip(chosen, points, strict=True)]
+    tasks = [Task(path_name(run), _load, (specimen, run.tolist())) for run in runs]
+    results = runner.run(stage, tasks)
+    paths = []
+    for point, mirror, task, result in zip(points, chosen, tasks, results, strict=True):
+        name, rows = path_name(point), result["rows"]
+        history = History(name, *np.array(rows) @ mirror) if rows else None
+        paths.append(
+            SimulatedPath(name, direction_of(point), result["status"], history, task.title)
+        )
+    return paths
+
+
+def _load(specimen: Specimen, point: list[int]) -> dict[str, Any]:
+    path = _cell(specimen).load(direction_of(point))
+    rows = path.history and [path.history.strains.tolist(), path.history.stresses.tolist()]
+    return {"status": path.status, "rows": rows}
+
+
+@lru_cache(maxsize=1)
+def _cell(specimen: Specimen) -> Cell:
+    return Cell(specimen)
+
+
+def _entry(path: SimulatedPath) -> dict[str, Any]:
+    strain = path.failure_strain
+    return {
+        "status": path.status,
+        "direction": path.direction.tolist(),
+        "failure_strain": None if strain is None else (strain + 0.0).tolist(),
+        "run": path.run,
+    }

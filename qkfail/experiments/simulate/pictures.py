@@ -1,0 +1,101 @@
+"""The mesh, and the damage at failure."""
+
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import LinearSegmentedColormap, to_rgba
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from numpy.typing import ArrayLike
+
+from qkfail.errors import ConvergenceError
+from qkfail.experiments.style import BLUE, GREY, VERMILION, WIDTH, add_legend, figure_style
+from qkfail.files import write_atomically
+from qkfail.laminate import stiffness_ratio
+from qkfail.laminate.fem import Cell, LoadPath, Specimen
+from qkfail.laminate.fem.cell import THRESHOLD
+from qkfail.laminate.fem.directions import grid_points, path_name
+from qkfail.laminate.fem.mesh import Mesh
+
+_MOST_ANGLES = 6
+
+
+def draw_mesh(specimen: Specimen, folder: Path) -> Path:
+    grid = specimen.grid()
+    with figure_style(outline_text=True):
+        figure = Figure(figsize=(7, 7.4), layout="constrained")
+        panel = figure.subplots()
+        _elements(panel, grid.mesh(), np.tile([0.86, 0.92, 0.96], (grid.elements // 2, 1)))
+        panel.set(xlabel="Direction 1 (mm)", ylabel="Direction 2 (mm)")
+        size = f"{grid.elements:,} elements, {specimen.element_size:g} mm at the hole"
+        panel.set_title(f"{specimen}\n{size}", wrap=True)
+        return _save(figure, folder / "mesh.png")
+
+
+def draw_damage(cell: Cell, direction: ArrayLike, folder: Path) -> Path:
+    """Each ply angle in the last safe row and the first failed one, or at the maximum strain."""
+    path = cell.load(direction)
+    if path.history is None:
+        name = path_name(grid_points(direction)[0])
+        raise ConvergenceError(f"the path {name} did not converge, so it is not drawn")
+    history, plies = path.history, cell.specimen.plies
+    ratios = stiffness_ratio(history)
+    failure = int(np.argmax(ratios < THRESHOLD))
+    rows = [("Last safe", failure - 1, path.damage_before), ("First failed", failure, path.damage)]
+    if path.status == "unbroken":
+        rows = [("Unbroken", len(ratios) - 1, path.damage)]
+    shown = sorted(np.argsort([-share for share in plies.values()], kind="stable")[:_MOST_ANGLES])
+    side = WIDTH / max(len(shown), 3) * min(cell.specimen.height / cell.specimen.width, 1.5)
+
+    with figure_style(outline_text=True):
+        figure = Figure(figsize=(WIDTH, 1.6 + len(rows) * max(side, 1.6)), layout="compressed")
+        grid = figure.subplots(len(rows), len(shown), squeeze=False)
+        for panels, (title, row, damage) in zip(grid, rows, strict=True):
+            for panel, ply in zip(panels, shown, strict=True):
+                _elements(panel, cell.mesh, _colours(damage[:, ply]))
+                panel.set(xticks=[], yticks=[])
+                panel.spines[:].set_visible(False)
+            panels[0].set_ylabel(f"{title}\nstiffness {ratios[row]:.1%}")
+        for panel, ply in zip(grid[0], shown, strict=True):
+            panel.set_title(f"{list(plies)[ply]:g}° plies", loc="center", weight="normal")
+        figure.suptitle(_title(cell.specimen, path), weight="bold", fontsize=14, wrap=True)
+        marks = [Patch(color=BLUE), Patch(color=VERMILION)]
+        add_legend(figure, marks, ["Matrix fully cracked", "Fibres fully broken"])
+        return _save(figure, folder / f"damage-{history.name}.png")
+
+
+def _title(specimen: Specimen, path: LoadPath) -> str:
+    assert path.history is not None
+    strain = path.history.strains[-1] if path.failure_strain is None else path.failure_strain
+    load = "ε₁₁ = {:.2%}, ε₂₂ = {:.2%}, γ₁₂ = {:.2%}".format(*strain + 0.0)
+    omitted = f" (the {_MOST_ANGLES} thickest angles)" * (len(specimen.plies) > _MOST_ANGLES)
+    return f"{specimen}\nDamage at {load}{omitted}"
+
+
+def _colours(damage: np.ndarray) -> np.ndarray:
+    """From white to blue as the matrix cracks, and on to red as the fibres break."""
+    fibre, matrix = damage.reshape(2, 2, -1).max(axis=1)
+    cracked = LinearSegmentedColormap.from_list("", ["white", BLUE])(matrix)
+    return cracked + fibre[:, None] * (to_rgba(VERMILION) - cracked)
+
+
+def _elements(panel: Axes, mesh: Mesh, colours: np.ndarray) -> None:
+    half = mesh.nodes[mesh.quads]
+    width = min(0.6, 8 / np.sqrt(len(half)))
+    faces = np.vstack([colours, colours]).clip(0, 1)
+    panel.add_collection(
+        PolyCollection([*half, *-half], facecolors=faces, edgecolors=GREY, linewidths=width)
+    )
+    panel.margins(0.01)
+    panel.set_aspect("equal")
+    panel.grid(False)
+
+
+def _save(figure: Figure, file: Path) -> Path:
+    buffer = BytesIO()
+    figure.savefig(buffer, format="png", dpi=130)
+    write_atomically(file, buffer.getvalue())
+    return file
