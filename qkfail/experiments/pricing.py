@@ -29,7 +29,7 @@ class Matrix:
     def rehearse(self) -> None:
         """Refuse now whatever the scheme would refuse even of exact values."""
         with self.named_in_errors():
-            self.kernel._rehearse(*checked_points(self.X, self.training))
+            self.kernel.rehearse(*checked_points(self.X, self.training))
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -54,7 +54,7 @@ def real_device(backend: Backend) -> IBM | None:
 
 
 def device_name(device: IBM) -> str:
-    return device._name()
+    return device.device_name()
 
 
 def full_price(backend: Backend, requests: Sequence[Request]) -> Price:

@@ -146,12 +146,12 @@ class QuantumKernel(Kernel):
         key = setup.template.fingerprint, rows, backend.identity, joblib.hash(scheme)
         if self._fitted is None or key != self._fitted_key:
             if isinstance(backend, Paid):
-                self._rehearse(X, Y)
+                self.rehearse(X, Y)
                 backend.run(setup.whole_plan(X, Y))  # one budget check, and one queue
             self._fitted, self._fitted_key = Estimate(setup, training, None), key
         return self._fitted if Y is None else self._fitted.rows(X)
 
-    def _rehearse(self, X: np.ndarray, Y: np.ndarray | None) -> None:
+    def rehearse(self, X: np.ndarray, Y: np.ndarray | None) -> None:
         """A scheme that would refuse exact values refuses before anything is paid."""
         training = X if Y is None else Y
         if len(np.unique(training, axis=0)) > 2:

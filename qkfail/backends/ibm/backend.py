@@ -101,7 +101,7 @@ class IBM(BaseEstimator):
         """A service holds the API key, so a pickle keeps only the instance that it was set to."""
         service = self._service()
         instance = self.instance or (service and service.active_account().get("instance"))
-        return vars(self) | {"service": None, "instance": instance, "device": self._name()}
+        return vars(self) | {"service": None, "instance": instance, "device": self.device_name()}
 
     @property
     def identity(self) -> str:
@@ -188,7 +188,7 @@ class IBM(BaseEstimator):
             # Final bills free what their jobs had reserved. Our own open jobs are waited for later.
             others = [r for r in ledger.records() if not (r.is_open and r.setting in ours)]
             tracker.poll([record for record in others if record.instance == account.instance])
-            backend = account.backend(self._name())
+            backend = account.backend(self.device_name())
             quotes = self._quotes(missing, ledger, device := load_device(backend))
             for quote in quotes:
                 require_signal(quote, device)
@@ -211,7 +211,7 @@ class IBM(BaseEstimator):
             draft = Record(
                 tag="",
                 setting=demand.setting,
-                device=self._name(),
+                device=self.device_name(),
                 instance=instance,
                 options=json.dumps(options | {"circuit": demand.pairs.circuit.fingerprint}),
                 pairs=size.pairs,
@@ -249,7 +249,7 @@ class IBM(BaseEstimator):
     def device_to_price(self) -> Device:
         if self._service() is None:
             try:
-                return load_device(self._name())
+                return load_device(self.device_name())
             except InputError as unknown:  # it may be newer than the client's snapshots
                 try:
                     account = Tracker(self._ledger).account(self.instance)
@@ -257,12 +257,12 @@ class IBM(BaseEstimator):
                     raise InputError(f"{unknown} Another device needs a saved account") from None
         else:
             account = Tracker(self._ledger, self._service()).account(self.instance)
-        return load_device(account.backend(self._name()))
+        return load_device(account.backend(self.device_name()))
 
     def _service(self) -> Any:
         return self.service or getattr(self.device, "service", None)
 
-    def _name(self) -> str:
+    def device_name(self) -> str:
         name = getattr(self.device, "name", self.device) if self._service() else self.device
         if not isinstance(name, str) or name.lower().startswith("fake"):
             raise InputError(f'device must name an IBM device, such as "ibm_fez", not {name!r}')
@@ -288,7 +288,7 @@ class IBM(BaseEstimator):
             self.dynamical_decoupling, "dynamical_decoupling", (True, False, "XX", "XpXm", "XY4")
         )
         return {
-            "device": self._name(),
+            "device": self.device_name(),
             "shots": shots,
             "randomizations": randomizations,
             "decoupling": sequence if isinstance(sequence, str) else "XpXm" if sequence else None,
