@@ -19,7 +19,7 @@ from qkfail.memory import require_memory
 
 Status = Literal["failed", "unbroken", "unconverged"]
 
-REVISION = 1  # raised by any change to the model that moves its results
+REVISION = 2  # raised by any change to the model that moves its results
 THRESHOLD = 0.9
 _LONGEST_STEP, _SHORTEST_STEP = 0.02, 0.0025  # as shares of the strain
 _LARGEST_DROP = 0.01  # of the stiffness ratio, in any step but the shortest

@@ -84,17 +84,18 @@ def grid_for(diameter: float, width: float, height: float, element_size: float) 
     # As many fit round the middle of the first ring as keep their area, and so their crack band.
     quarter = _AROUND / 4 * (diameter / 2 / element_size + _MID_RING) / (_RADIUS + _MID_RING)
     _require_fewer(4 * quarter * _FEWEST_RINGS)
-    inner, outer, corner = rays(diameter, width, height, 4 * round(quarter))
+    around = 8 * round(quarter / 2)
+    inner, outer, corner = rays(diameter, width, height, around)
     spans = outer - inner
     if (np.vecdot(spans, inner) <= 0).any():
         raise InputError(
             f"a hole of {diameter:g} mm cannot be meshed in a cell of {width:g} x {height:g} mm: "
             "make the cell larger or squarer"
         )
-    lengths, depths = np.linalg.norm(spans, axis=1), element_size * _authors_depths(inner)
+    lengths, depths = np.hypot(*spans.T), element_size * _authors_depths(inner)
     growth = _GROWTH**element_size
     fitting = math.log1p((lengths / depths).min() * (growth - 1)) / math.log(growth)
-    _require_fewer(4 * round(quarter) * fitting)
+    _require_fewer(around * fitting)
     rings = max(math.floor(fitting + 1e-9), _FEWEST_RINGS)
     return Grid(inner, outer, corner, rings, np.minimum(depths, lengths / rings))
 
@@ -102,9 +103,13 @@ def grid_for(diameter: float, width: float, height: float, element_size: float) 
 def rays(
     diameter: float, width: float, height: float, around: int
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    """Evenly spaced points on half of the hole and on two edges, and the corner's number."""
+    """Evenly spaced points on half of the hole and on two edges, and the corner's number.
+
+    With a multiple of 8 `around`, a ray lies on each axis and on each diagonal of a square cell.
+    Meshes with and without those rays differ by a tenth in strength along the axes.
+    """
     half = around // 2
-    corner = min(max(round(half * math.atan2(height, width) / (math.pi / 2)), 1), half - 1)
+    corner = min(max(2 * round(half * math.atan2(height, width) / math.pi), 2), half - 2)
     angles = (np.arange(half + 1) - corner / 2) * math.pi / half
     inner = diameter / 2 * np.column_stack([np.cos(angles), np.sin(angles)])
     x, y = (

@@ -1,0 +1,83 @@
+"""The finite-element model against Abaqus, on other plates, and against the clock.
+
+python benchmarks/simulate.py [abaqus] [plates] [command]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+import numpy as np
+
+from qkfail.experiments.simulate import simulate
+from qkfail.laminate import failure_strain, open_hole_histories
+from qkfail.laminate.fem import Cell, Specimen, even_directions, paper_grid
+
+PLATES = [
+    *({"layup": layup} for layup in ("[0/90]s", "[0_2/±45]s", "[±30]s", "[0/30/60]s", "[0]s")),
+    *({"hole_diameter": hole} for hole in (2, 4, 6, 9, 12)),
+    {"element_size": 0.5},
+]
+
+
+def abaqus() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = simulate(Specimen(), paper_grid(), folder, jobs=1)
+    ends = np.linalg.norm(paper_grid(), axis=1)
+    by_name = {path.name: (path.history, end) for path, end in zip(paths, ends, strict=True)}
+    factors = []
+    for history in open_hole_histories():
+        if failure_strain(history) is not None:
+            own, end = by_name[history.name.replace("4999", "5000")]
+            strains = [failure_strain(each, "dominant") for each in (own, history)]
+            factors.append(np.linalg.norm(strains, axis=1) / end)
+    ours, theirs = np.transpose(factors)
+    errors = ours / theirs - 1
+    # The chance of another label, for a point spread evenly on either side of Abaqus's failure.
+    differing = np.where(ours < theirs, -errors, (np.minimum(ours, 1) - theirs) / (1 - theirs)) / 2
+    print(f"Failure strains against Abaqus, {len(errors)} paths")
+    for name, value, low, high in [
+        ("median error", np.median(np.abs(errors)), 0, 0.06),
+        ("90th percentile", np.quantile(np.abs(errors), 0.9), 0, 0.16),
+        ("worst", np.abs(errors).max(), 0, 0.3),
+        ("mean signed", errors.mean(), -0.07, 0.07),
+        ("paths within 10%", (np.abs(errors) <= 0.1).sum(), 70, 96),
+        ("correlation", np.corrcoef(ours, theirs)[0, 1], 0.94, 1),
+        ("label agreement", 1 - differing.mean(), 0.95, 1),
+    ]:
+        verdict = "within" if low <= value <= high else "OUTSIDE"
+        print(f"  {name:18}{value:8.3g}  {verdict} {low} to {high}")
+
+
+def plates() -> None:
+    print("12 even directions: elements, CPU seconds a path, most iterations, statuses")
+    for changes in PLATES:
+        start, cell = time.process_time(), Cell(Specimen(**changes))
+        paths = [cell.load(direction) for direction in even_directions(12)]
+        seconds = (time.process_time() - start) / len(paths)
+        most, statuses = max(p.iterations for p in paths), dict(Counter(p.status for p in paths))
+        print(f"  {changes!s:28}{cell.specimen.grid().elements:6}{seconds:7.2f}{most:6} {statuses}")
+
+
+def command() -> None:
+    print("The command on 2 cores, with its start-up")
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "plate.toml").write_text('layup = "[0/30/-45/90]s"')
+        for options in "-o paper", "plate.toml --even 98 -o unbalanced":
+            before, start = sum(os.times()[2:4]), time.perf_counter()
+            words = [sys.executable, "-m", "qkfail", "simulate", "-j", "2", *options.split()]
+            subprocess.run(words, cwd=folder, check=True, capture_output=True)
+            wall, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - before
+            print(f"  simulate {options:36}{wall:6.1f} s wall{cpu:6.1f} s CPU")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (abaqus, plates, command)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

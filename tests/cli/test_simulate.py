@@ -1,0 +1,65 @@
+import json
+from pathlib import Path
+
+import pytest
+from matplotlib.image import imread
+
+from qkfail.laminate.fem import cell
+
+SMALL = 'layup = "[0/90]s"\nhole_diameter = 2\nwidth = 10\nheight = 10\n'
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("plate.toml").write_text(SMALL)
+
+
+def test_paths_pictures_and_refinement(run):
+    options = "--even 3 --direction -1,0,0 --draw-mesh --draw-damage -1,0,0 --refine -j 1"
+    ran = run(f"simulate plate.toml -o out {options}")
+    assert ran.status == 0 and len(list(Path("out").glob("*.txt"))) == 4
+    assert "not against experiments" in ran.out and "depend on the element size" in ran.out
+    assert "Change" in ran.out and "Load paths: 4 of 4" in ran.err
+    for name in "mesh.png", "damage-Ea-10000_Eb0_Es0.png":
+        assert imread(Path("out") / name).std() > 0.05
+
+
+def test_an_unbroken_path_is_written_and_said_to_be(run):
+    Path("plate.toml").write_text(f"{SMALL}max_strain = 0.002")
+    ran = run("simulate plate.toml -o out --direction 1,0,0 --draw-damage 1,0,0")
+    assert ran.status == 0 and "Unbroken" in ran.out and "Failed" not in ran.out
+    assert Path("out/Ea10000_Eb0_Es0.txt").exists()
+
+
+def test_an_unconverged_path_is_reported_and_not_written(run, monkeypatch):
+    monkeypatch.setattr(cell, "_MOST_ITERATIONS", 5)
+    ran = run("simulate plate.toml -o out --direction 1,0,0")
+    assert ran.status == 1 and "did not converge, and have no history: Ea10000_Eb0_Es0" in ran.err
+    assert not list(Path("out").glob("*.txt"))
+    (entry,) = json.loads(Path("out/specimen.json").read_text())["paths"].values()
+    assert (entry["status"], entry["failure_strain"]) == ("unconverged", None)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("hole_diameter = 40", "", "plate.toml: a hole of 40 mm does not fit"),
+        ("layup = [0, 90]", "", "not symmetric"),
+        ("element_size = 0.001", "", "over 50,000 elements"),
+        ("element_size = 0.1", "--refine", "with elements of half the size"),
+        ("[material]\nE1 = 1e5", "", "'material.E2' is missing"),
+        ("hole_diamter = 4", "", "did you mean 'hole_diameter'"),
+        ('width = "30"', "", "width must be a finite number"),
+        ("", "--direction 0,0,0", "not zero"),
+        ("", "--draw-damage 1,0", "three strains"),
+        ("", "--even 0", "at least 1"),
+        ("", "--even 1000000000000", "of memory"),
+        ("", "--jobs 0", "at least 1"),
+    ],
+)
+def test_bad_input_gets_one_line_before_any_solving(run, content, options, message):
+    Path("plate.toml").write_text(content)
+    ran = run(f"simulate plate.toml -o out {options}")
+    assert ran.status == 2 and message in ran.err and ran.err.count("\n") == 1
+    assert not Path("out").exists()
