@@ -24,7 +24,7 @@ def record(folder):
 
 def test_the_papers_paths_agree_with_abaqus(tmp_path):
     abaqus = [each for each in open_hole_histories() if failure_strain(each) is not None]
-    grid = simulate(Specimen(), paper_grid(), tmp_path, jobs=2)
+    grid = simulate(Specimen(), paper_grid(), tmp_path)
     assert len({path.run for path in grid}) == 33 and len(list(tmp_path.glob("*.txt"))) == 98
     ours = {path.name: path.history for path in grid}
     errors = [
@@ -98,8 +98,15 @@ def test_finer_elements_fail_later_and_add_no_history(tmp_path):
     assert not list(tmp_path.glob("*.txt")) and not record(tmp_path)["paths"]
 
 
-def test_few_paths_start_no_worker():
-    assert [paths.workers_for(Specimen(), count, 2) for count in (3, 98)] == [1, 2]
+def test_workers_write_the_same_files(tmp_path, monkeypatch):
+    def written(jobs):
+        simulate(SMALL, [[1, 0, 0], [-1, 0, 1]], tmp_path / str(jobs), jobs=jobs)
+        return {file.name: file.read_text() for file in (tmp_path / str(jobs)).glob("*.*")}
+
+    monkeypatch.setattr(paths, "_ELEMENTS_FOR_A_WORKER", 1)
+    alone = written(1)
+    monkeypatch.setattr(Cell, "load", None)  # only another process can solve now
+    assert written(2) == alone and len(alone) == 3
 
 
 def test_the_example_specimens(repository):

@@ -1,7 +1,7 @@
 """Load paths in parallel, with one run for all that the specimen's symmetry makes equal."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,8 @@ from qkfail.laminate.fem.cell import Status, memory_needed
 from qkfail.laminate.fem.directions import direction_of, grid_points, path_name
 from qkfail.memory import require_memory
 
-# A worker takes as long to start as paths with this many elements in all take to solve.
-_ELEMENTS_FOR_A_WORKER = 4000
+# Another worker repays its start-up once the paths have this many elements in all.
+_ELEMENTS_FOR_A_WORKER = 12_000
 _BYTES_FOR_A_PATH = 50_000
 
 
@@ -64,8 +64,7 @@ def simulate(
 def workers_for(specimen: Specimen, paths: int, jobs: int | None) -> int:
     require_memory(memory_needed(specimen), "this mesh", "raise element_size")
     require_memory(paths * _BYTES_FOR_A_PATH, f"a list of {paths:,} paths", "ask for fewer")
-    worthwhile = 1 + paths * specimen.grid().elements // _ELEMENTS_FOR_A_WORKER
-    return min(count_workers(jobs, memory_needed(specimen), "this mesh"), worthwhile, paths)
+    return count_workers(jobs, memory_needed(specimen), "this mesh")
 
 
 def solve(
@@ -77,7 +76,9 @@ def solve(
     chosen = [max(mirrors, key=lambda mirror: tuple(mirror @ point)) for point in points]
     runs = [mirror @ point for mirror, point in zip(chosen, points, strict=True)]
     tasks = [Task(path_name(run), _load, (specimen, run.tolist())) for run in runs]
-    results = runner.run(stage, tasks)
+    distinct = len({task.title for task in tasks})
+    worthwhile = 1 + distinct * specimen.grid().elements // _ELEMENTS_FOR_A_WORKER
+    results = replace(runner, workers=min(runner.workers, worthwhile, distinct)).run(stage, tasks)
     paths = []
     for point, mirror, task, result in zip(points, chosen, tasks, results, strict=True):
         name, rows = path_name(point), result["rows"]
