@@ -10,13 +10,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from qkfail.backends import Price
-from qkfail.checks import as_points
-from qkfail.errors import InputError
 from qkfail.kernels import Kernel, QuantumKernel
-from qkfail.laminate.envelope import Envelope, Margins, allowance_of, folded, margins_of
+from qkfail.laminate.envelope import Margins
 from qkfail.laminate.problem import Problem
-from qkfail.laminate.search import first_failure, tabulate
 from qkfail.laminate.selection import Trainer, losses
+from qkfail.laminate.surface import Surface
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +36,7 @@ class HeldOut:
 class FailureCriterion(ClassifierMixin, BaseEstimator):
     """The failure envelope of a laminate in (e11, e22, g12), with engineering shear.
 
-    `kernel` is any kernel object, by default HE2 with 6 qubits and 1 layer. Strains are scaled so
+    `kernel` is any kernel object, by default one layer of HE2 on 6 qubits. Strains are scaled so
     that the envelope spans +-1, and multiplied by a spread. The spread and C are chosen among
     `spreads` and `Cs`, on `folds` folds of whole load paths. `symmetry="quasi-isotropic"` says that
     flipping the shear, or swapping e11 and e22, changes nothing.
@@ -73,18 +71,19 @@ class FailureCriterion(ClassifierMixin, BaseEstimator):
         trainer, rays = Trainer(problem.kernel, spread, problem.samples), problem.rays
         held_out = problem.held_out(trainer, Cs)
         best = int(losses(held_out, rays).argmin())
-        ((machine, self._decision),) = trainer.decisions(problem.everything, [Cs[best]])
-        self._scaling, self._limit = problem.scaling, problem.samples.limit
-        self._reach, known = problem.samples.reach(), rays.is_bracketed
+        ((machine, decision),) = trainer.decisions(problem.everything, [Cs[best]])
+        samples, known = problem.samples, rays.is_bracketed
         with np.errstate(divide="ignore"):
-            self._overestimates = np.sort(np.log(held_out[best] / rays.safe))
+            overestimates = np.sort(np.log(held_out[best] / rays.safe))
         self.kernel_, self.spread_, self.C_, self.rays_ = problem.kernel, spread, Cs[best], rays
         self.duality_gap_, self.classes_ = machine.duality_gap, np.array([False, True])
         self.n_features_in_ = 3 + rays.plates.shape[1]
         self.held_out_ = HeldOut(rays.names[known], (held_out[best] / rays.strength - 1)[known])
-        self._symmetry = self.symmetry
+        self.surface_ = Surface(
+            decision, problem.scaling, samples.limit, samples.reach(), overestimates, self.symmetry
+        )
         if self.n_features_in_ == 3:
-            self.envelope_ = self.envelope_of([])
+            self.envelope_ = self.surface_.envelope()
         return self
 
     def price(self, X: ArrayLike, failed: ArrayLike, paths: ArrayLike | None = None) -> Price:
@@ -110,33 +109,5 @@ class FailureCriterion(ClassifierMixin, BaseEstimator):
 
     def search(self, X: ArrayLike, confidence: float | None = None) -> Margins:
         """As `margins`, by a direct search along each load's ray in place of the table."""
-        loads = self._scaled(X)
-        allowance = 1.0 if confidence is None else allowance_of(self._overestimates, confidence)
-        usage = first_failure(self._decision, loads, self._limit)
-        return margins_of(usage, (loads[:, :3] @ self._reach.T).max(axis=1), allowance)
-
-    def envelope_of(self, plate: ArrayLike) -> Envelope:
-        """The table for one plate of a family, given its further inputs."""
-        inputs = self._scaled([[0, 0, 0, *np.ravel(plate)]])[0, 3:]
-
-        def decision(strains: np.ndarray) -> np.ndarray:
-            return self._decision(np.hstack([strains, np.tile(inputs, (len(strains), 1))]))
-
-        table = tabulate(decision, self._limit, self._reach)
-        return Envelope(
-            self._scaling.strains, table, self._reach, self._overestimates, self._symmetry
-        )
-
-    def _scaled(self, X: ArrayLike) -> np.ndarray:
-        check_is_fitted(self, "held_out_")
-        rows, scaling = as_points(X), self._scaling
-        if rows.shape[1] != self.n_features_in_:
-            raise InputError(f"X must have {self.n_features_in_} columns, but has {rows.shape[1]}")
-        plates = rows[:, 3:]
-        beyond = np.maximum(scaling.lowest - plates, plates - scaling.highest) > 1e-6
-        for row, column in np.argwhere(beyond)[:1]:
-            raise InputError(
-                f"row {row} has {plates[row, column]:g} in column {3 + column}, outside the "
-                f"family's {scaling.lowest[column]:g} to {scaling.highest[column]:g}"
-            )
-        return scaling(folded(rows[:, :3], self._symmetry), plates)
+        check_is_fitted(self, "surface_")
+        return self.surface_.margins(X, confidence)

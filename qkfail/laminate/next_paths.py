@@ -1,5 +1,6 @@
 """Choose the load paths to simulate next: where the criterion is least sure."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,12 +19,16 @@ _NEIGHBOURS = 5
 
 
 def next_directions(
-    criterion: "FailureCriterion", count: int, tried: np.ndarray | None = None
+    criterion: "FailureCriterion",
+    count: int,
+    tried: np.ndarray | None = None,
+    mirrors: Sequence[np.ndarray] = (),
 ) -> np.ndarray:
     """`count` unit strain vectors. `tried` lists directions to avoid, such as failed runs.
 
     Doubt about a direction is its distance from the nearest path, times the held-out error of the
     paths around it. Each choice then counts as a path, so that one batch spreads out.
+    So do its images in `mirrors`, the matrices under which the plate is known not to change.
     """
     if not hasattr(criterion, "envelope_"):
         raise InputError("next paths need a criterion that is fitted, and to a single plate")
@@ -50,5 +55,6 @@ def next_directions(
     chosen = []
     for _ in range(count):
         chosen.append(int(np.argmax(gaps * local_error)))
-        gaps = np.minimum(gaps, cdist(places, on_sphere(candidates[chosen[-1:]])).min(axis=1))
+        images = [candidates[chosen[-1]] @ mirror for mirror in (np.eye(3), *mirrors)]
+        gaps = np.minimum(gaps, cdist(places, on_sphere(np.array(images))).min(axis=1))
     return candidates[chosen]

@@ -46,7 +46,7 @@ class Problem:
         folds = deal_folds(both.classes(self._symmetry), both, self._count, self._seed)
         self._ray_folds, self._taught_folds = np.split(folds, [len(self.rays)])
 
-        embedding = HE2(6, 1 if self._loads.shape[1] == 3 else -(-self._loads.shape[1] // 3))
+        embedding = HE2(self._loads.shape[1] + 3, 1)  # which reads each strain twice
         kernel = QuantumKernel(embedding) if criterion.kernel is None else criterion.kernel
         if not isinstance(kernel, Kernel):
             raise InputError(f"kernel must be an object such as QuantumKernel(...), not {kernel!r}")

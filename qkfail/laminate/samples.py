@@ -28,6 +28,9 @@ class Scaling:
         strains = np.where(extent > 0.05 * extent.max(), extent, extent.max())
         return cls(strains, rays.plates.min(axis=0), rays.plates.max(axis=0))
 
+    def is_beyond(self, plates: np.ndarray) -> np.ndarray:
+        return np.maximum(self.lowest - plates, plates - self.highest) > 1e-6
+
     def __call__(self, strains: np.ndarray, plates: np.ndarray) -> np.ndarray:
         varies = self.highest - self.lowest > 1e-9
         share = (plates - self.lowest)[:, varies] / (self.highest - self.lowest)[varies]

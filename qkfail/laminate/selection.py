@@ -1,7 +1,6 @@
 """Train on the samples, and choose the settings on load paths that are held out."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 from scipy.linalg import solve
@@ -11,11 +10,11 @@ from qkfail.kernels import RBF, Kernel
 from qkfail.laminate.envelope import margins_of
 from qkfail.laminate.rays import Rays
 from qkfail.laminate.samples import Samples
-from qkfail.laminate.search import Decision, first_failure
+from qkfail.laminate.search import first_failure
+from qkfail.laminate.surface import KernelExpansion
 from qkfail.learning.solver import Machine, fit_path, require_psd
 
 _UNLOADED_WEIGHT = 100
-_ENTRIES_AT_ONCE = 2**22
 
 
 class Trainer:
@@ -26,7 +25,9 @@ class Trainer:
         self._gram = kernel(spread * samples.points)
         require_psd(self._gram)
 
-    def decisions(self, kept: np.ndarray, Cs: Sequence[float]) -> list[tuple[Machine, Decision]]:
+    def decisions(
+        self, kept: np.ndarray, Cs: Sequence[float]
+    ) -> list[tuple[Machine, KernelExpansion]]:
         """For each C, fitted to the samples of the rays marked in `kept`."""
         samples, rows = self._samples, self._rows(kept)
         gram, angles = self._gram[np.ix_(rows, rows)], self._spread * samples.points[rows]
@@ -44,7 +45,8 @@ class Trainer:
             fits = solve(bump(angles) + 1e-4 * np.eye(len(rows)), values, assume_a="pos")
             parts = [(bump, angles, fit, 0.0) for fit in fits.T]
         return [
-            (m, partial(_decide, self._spread, *p)) for m, p in zip(machines, parts, strict=True)
+            (machine, KernelExpansion(kernel, self._spread, centres, coef, float(bias)))
+            for machine, (kernel, centres, coef, bias) in zip(machines, parts, strict=True)
         ]
 
     def strengths(self, kept: np.ndarray, Cs: Sequence[float], loads: np.ndarray) -> np.ndarray:
@@ -55,18 +57,6 @@ class Trainer:
 
     def _rows(self, kept: np.ndarray) -> np.ndarray:
         return np.flatnonzero(kept[self._samples.ray] | self._samples.is_unloaded)
-
-
-def _decide(
-    spread: float,
-    kernel: Kernel,
-    centres: np.ndarray,
-    coef: np.ndarray,
-    bias: float,
-    points: np.ndarray,
-) -> np.ndarray:
-    parts = np.array_split(points, -(-len(points) * len(centres) // _ENTRIES_AT_ONCE))
-    return np.concatenate([kernel(spread * part, centres) @ coef for part in parts]) + bias
 
 
 def deal_folds(groups: np.ndarray, rays: Rays, count: int, seed: int) -> np.ndarray:

@@ -166,7 +166,7 @@ def test_a_family_scales_the_strains_only_and_refuses_other_plates():
     assert np.median(np.abs(factors / true_factor(LOADS[:300], 1.5) - 1)) < 0.03
     np.testing.assert_allclose(family.reserve_factor(loads * [2, 2, 2, 1, 1]), factors / 2)
     np.testing.assert_allclose(
-        family.envelope_of([1.5, 0]).margins(LOADS[:300])[0], factors, rtol=0.005
+        family.surface_.envelope([1.5, 0]).margins(LOADS[:300])[0], factors, rtol=0.005
     )
     for plate in [2.5, 0], [1.5, 0.1]:
         with pytest.raises(InputError, match="outside the family's"):

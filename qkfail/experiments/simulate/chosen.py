@@ -1,0 +1,47 @@
+"""Simulate, fit, and go on where the criterion is least sure."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from qkfail.checks import whole_number
+from qkfail.experiments.simulate.paths import SimulatedPath, simulate
+from qkfail.experiments.tasks import OnProgress
+from qkfail.laminate import History, failed_rows
+from qkfail.laminate.fem import Specimen
+from qkfail.laminate.next_paths import next_directions
+
+_PATHS_IN_A_ROUND = 12
+
+
+def simulate_chosen(
+    specimen: Specimen,
+    start: Sequence[SimulatedPath],
+    count: int,
+    folder: str | os.PathLike[str],
+    *,
+    jobs: int | None = None,
+    progress: OnProgress | None = None,
+) -> list[SimulatedPath]:
+    """`count` more runs after the paths `start`, in rounds. Their mirror images come free."""
+    from qkfail.laminate import FailureCriterion
+
+    paths = list(start)
+    added: list[SimulatedPath] = []
+    for done in range(0, whole_number(count, "the number of chosen paths"), _PATHS_IN_A_ROUND):
+        histories = [path.history for path in paths + added if path.history is not None]
+        criterion = FailureCriterion().fit(*labelled(histories))
+        tried = np.array([path.direction for path in paths + added])
+        size = min(_PATHS_IN_A_ROUND, count - done)
+        chosen = next_directions(criterion, size, tried, specimen.mirrors)
+        images = np.vstack([chosen @ mirror for mirror in specimen.mirrors])
+        added += simulate(specimen, images, folder, jobs=jobs, progress=progress)
+    return added
+
+
+def labelled(histories: Sequence[History]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every row's strain, whether it has failed, and its path."""
+    names = np.repeat([h.name for h in histories], [len(h.strains) for h in histories])
+    failed = np.concatenate([failed_rows(history) for history in histories])
+    return np.vstack([history.strains for history in histories]), failed, names

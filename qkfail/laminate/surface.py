@@ -1,0 +1,72 @@
+"""A trained classifier as a failure surface, for one plate or for a family."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qkfail.checks import as_points
+from qkfail.errors import InputError
+from qkfail.laminate.envelope import Envelope, Margins, allowance_of, folded, margins_of
+from qkfail.laminate.samples import Scaling
+from qkfail.laminate.search import first_failure, tabulate
+
+_ENTRIES_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class KernelExpansion:
+    """A decision function of scaled points, positive where failed."""
+
+    kernel: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    spread: float
+    centres: np.ndarray
+    coef: np.ndarray
+    bias: float
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        count = -(-len(points) * len(self.centres) // _ENTRIES_AT_ONCE)
+        parts = np.array_split(self.spread * points, count)
+        return np.concatenate([self.kernel(p, self.centres) @ self.coef for p in parts]) + self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """`reach`, `overestimates` and `symmetry` are as in `Envelope`. Searches end at `limit`."""
+
+    decision: KernelExpansion
+    scaling: Scaling
+    limit: float
+    reach: np.ndarray
+    overestimates: np.ndarray
+    symmetry: str | None
+
+    def margins(self, X: ArrayLike, confidence: float | None = None) -> Margins:
+        """By a direct search along each load's ray."""
+        loads = self._scaled(X)
+        allowance = 1.0 if confidence is None else allowance_of(self.overestimates, confidence)
+        usage = first_failure(self.decision, loads, self.limit)
+        return margins_of(usage, (loads[:, :3] @ self.reach.T).max(axis=1), allowance)
+
+    def envelope(self, plate: ArrayLike = ()) -> Envelope:
+        """The table for the plate with these further inputs."""
+        inputs = self._scaled([[0, 0, 0, *np.ravel(plate)]])[0, 3:]
+
+        def decision(strains: np.ndarray) -> np.ndarray:
+            return self.decision(np.hstack([strains, np.tile(inputs, (len(strains), 1))]))
+
+        table = tabulate(decision, self.limit, self.reach)
+        return Envelope(self.scaling.strains, table, self.reach, self.overestimates, self.symmetry)
+
+    def _scaled(self, X: ArrayLike) -> np.ndarray:
+        rows, scaling = as_points(X), self.scaling
+        if rows.shape[1] != (expected := 3 + len(scaling.lowest)):
+            raise InputError(f"X must have {expected} columns, but has {rows.shape[1]}")
+        plates = rows[:, 3:]
+        for row, column in np.argwhere(scaling.is_beyond(plates))[:1]:
+            raise InputError(
+                f"row {row} has {plates[row, column]:g} in column {3 + column}, outside the "
+                f"family's {scaling.lowest[column]:g} to {scaling.highest[column]:g}"
+            )
+        return scaling(folded(rows[:, :3], self.symmetry), plates)
