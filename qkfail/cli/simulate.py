@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from qkfail.laminate.fem import Specimen
 
 _MOST_NAMED = 5
+_ONE_PLATE, _FAMILY = 800, 40  # directions
 
 
 def _strain(flag: str, text: str) -> Any:
@@ -32,6 +33,11 @@ def simulate(
     even: Annotated[
         int | None, typer.Option(metavar="N", help="Load along N evenly spread directions.")
     ] = None,
+    grid: Annotated[bool, typer.Option("--grid", help="Load along the paper's 98.")] = False,
+    choose: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Then N more runs, where a criterion is least sure."),
+    ] = None,
     direction: Annotated[list[str] | None, _strain("--direction", "Load along this one.")] = None,
     draw_mesh: Annotated[bool, typer.Option("--draw-mesh", help="Write mesh.png.")] = False,
     draw_damage: Annotated[
@@ -45,44 +51,73 @@ def simulate(
     """Make load histories of an open-hole laminate.
 
     Each path is loaded until the plate fails, and written as a .txt file like those of the Abaqus
-    data. The default paths are the paper's 98. Run again to resume, or to add more directions. The
+    data. The default is the paper's 98 paths for its own plate, 800 even ones for a specimen file,
+    and 40 for each plate of a family. Run again to resume, or to add more directions. The
     model is checked against Abaqus, not against experiments, and its failure strains depend on the
     element size.
     """
-    from qkfail.cli.progress import show_progress
-    from qkfail.experiments import simulate as simulation
+    from qkfail.experiments.simulate import read_specimens
+    from qkfail.experiments.simulate.family import folder_name
     from qkfail.experiments.simulate.folder import CAVEAT
     from qkfail.experiments.simulate.refinement import refined
     from qkfail.laminate.fem import Specimen, even_directions, paper_grid
 
-    specimen = Specimen() if file is None else simulation.read_specimen(file)
-    chosen = [_direction(text, "--direction") for text in direction or []]
+    specimens = [Specimen()] if file is None else read_specimens(file)
+    given = [_direction(text, "--direction") for text in direction or []]
     drawn = [_direction(text, "--draw-damage") for text in draw_damage or []]
-    if even is not None:
-        chosen += even_directions(even).tolist()
-    if refine:
+    if choose is not None and choose < 1:
+        raise InputError(f"--choose must be at least 1, not {choose}")
+    for specimen in specimens if refine else ():
         refined(specimen)  # refused now, if it is too large
+    is_family, paths = len(specimens) > 1, []
+    is_default = not (given or grid) and even is None
     try:
-        with show_progress() as progress:
-            running: dict[str, Any] = {"jobs": jobs, "progress": progress}
-            paths = simulation.simulate(specimen, chosen or paper_grid(), out, **running)
-            check = simulation.check_refinement(specimen, out, **running) if refine else None
-        paths = list({path.name: path for path in paths}.values())
-        typer.echo(_summary(specimen, paths))
-        if check:
-            typer.echo(f"\n{_refinement(specimen, check)}")
-        typer.echo(f"\n{CAVEAT}\n\nHistories: {out}")
-        if draw_mesh or drawn:
-            _draw(specimen, draw_mesh, drawn, out)
+        for number, specimen in enumerate(specimens):
+            directions = given + (
+                paper_grid().tolist() if grid or (is_default and not file) else []
+            )
+            if even is not None:
+                directions += even_directions(even).tolist()
+            elif is_default and file:  # unequal counts give a family's plates different directions
+                count = _FAMILY + number % 5 if is_family else _ONE_PLATE
+                directions += even_directions(count, specimen.mirrors).tolist()
+            folder = out / folder_name(specimen) if is_family else out
+            paths += _run(specimen, directions, folder, choose, refine, jobs)
+            _draw(specimen, draw_mesh, drawn, folder)
     except KeyboardInterrupt:
         message = "qkfail: interrupted. Finished paths are kept: run the same command to resume."
         typer.echo(message, err=True)
         raise typer.Exit(INTERRUPTED) from None
+    typer.echo(f"{CAVEAT}\n\nHistories: {out}")
     if lost := [path.name for path in paths if path.status == "unconverged"]:
         named = ", ".join(lost[:_MOST_NAMED]) + " and others" * (len(lost) > _MOST_NAMED)
         raise ConvergenceError(
             f"{len(lost)} of {len(paths)} paths did not converge, and have no history: {named}"
         )
+
+
+def _run(
+    specimen: "Specimen",
+    directions: list[list[float]],
+    folder: Path,
+    choose: int | None,
+    refine: bool,
+    jobs: int | None,
+) -> "list[SimulatedPath]":
+    from qkfail.cli.progress import show_progress
+    from qkfail.experiments import simulate as simulation
+
+    with show_progress() as progress:
+        running: dict[str, Any] = {"jobs": jobs, "progress": progress}
+        paths = simulation.simulate(specimen, directions, folder, **running)
+        if choose:
+            paths += simulation.simulate_chosen(specimen, paths, choose, folder, **running)
+        check = simulation.check_refinement(specimen, folder, **running) if refine else None
+    paths = list({path.name: path for path in paths}.values())
+    typer.echo(f"{_summary(specimen, paths)}\n")
+    if check:
+        typer.echo(f"{_refinement(specimen, check)}\n")
+    return paths
 
 
 def _direction(text: str, flag: str) -> list[float]:
@@ -135,6 +170,8 @@ def _refinement(specimen: "Specimen", check: "Refinement") -> str:
 
 
 def _draw(specimen: "Specimen", mesh: bool, directions: list[list[float]], out: Path) -> None:
+    if not (mesh or directions):
+        return
     from qkfail.experiments.simulate import pictures
     from qkfail.laminate.fem import Cell
 

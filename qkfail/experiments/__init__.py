@@ -1,5 +1,26 @@
-"""Studies: their definitions, their runner and their reports."""
+"""Studies and fits: their definitions, their runner and their reports."""
 
-from qkfail.experiments.study import FinishedStudy, run_study
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["FinishedStudy", "run_study"]
+if TYPE_CHECKING:
+    from qkfail.experiments.fitting.figures import plot_envelope, plot_stiffness
+    from qkfail.experiments.fitting.fit import fit_model
+    from qkfail.experiments.study import FinishedStudy, run_study
+
+__all__ = ["FinishedStudy", "fit_model", "plot_envelope", "plot_stiffness", "run_study"]
+
+_HOMES = {
+    "FinishedStudy": "study",
+    "run_study": "study",
+    "fit_model": "fitting.fit",
+    "plot_envelope": "fitting.figures",
+    "plot_stiffness": "fitting.figures",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `qkfail predict` waits for neither Qiskit nor pandas.
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

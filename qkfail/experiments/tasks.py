@@ -19,12 +19,9 @@ import joblib
 import numpy as np
 import psutil
 from joblib.externals.loky.process_executor import TerminatedWorkerError
-from qiskit import QuantumCircuit, qasm3
 from threadpoolctl import threadpool_limits
 
-from qkfail.backends import Backend
 from qkfail.checks import whole_number
-from qkfail.circuits import Embedding
 from qkfail.errors import QkfailError
 from qkfail.files import write_atomically
 from qkfail.memory import available_memory, require_memory
@@ -55,14 +52,20 @@ class Task:
 def _content(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    if isinstance(value, Section) or (is_dataclass(value) and not hasattr(value, "identity")):
+        return [type(value).__name__, vars(value)]
+    # Imported only now, so that finite-element tasks never wait for Qiskit.
+    from qiskit import QuantumCircuit, qasm3
+
+    from qkfail.backends import Backend
+    from qkfail.circuits import Embedding
+
     if isinstance(value, Backend):
         return value.identity
     if isinstance(value, QuantumCircuit):
         return qasm3.dumps(value)
     if isinstance(value, Embedding):  # the angles in use, whether they were given or drawn
         return [type(value).__name__, value.get_params() | {"theta": value.theta}]
-    if is_dataclass(value) or isinstance(value, Section):
-        return [type(value).__name__, vars(value)]
     return [type(value).__name__, value.get_params(deep=False)]
 
 

@@ -36,10 +36,11 @@ class HeldOut:
 class FailureCriterion(ClassifierMixin, BaseEstimator):
     """The failure envelope of a laminate in (e11, e22, g12), with engineering shear.
 
-    `kernel` is any kernel object, by default one layer of HE2 on 6 qubits. Strains are scaled so
+    `kernel` is any kernel object, by default HE2 on 6 qubits. Strains are scaled so
     that the envelope spans +-1, and multiplied by a spread. The spread and C are chosen among
     `spreads` and `Cs`, on `folds` folds of whole load paths. `symmetry="quasi-isotropic"` says that
-    flipping the shear, or swapping e11 and e22, changes nothing.
+    flipping the shear, or swapping e11 and e22, changes nothing. With 200 paths a plate or more,
+    the default kernel and candidates resolve finer detail.
 
     Further columns of X, such as a hole diameter, make it the criterion of a family of plates.
     Whole plates are then held out, and reserve factors scale the strains only.
@@ -50,8 +51,8 @@ class FailureCriterion(ClassifierMixin, BaseEstimator):
         kernel: Kernel | None = None,
         symmetry: str | None = None,
         *,
-        Cs: Sequence[float] = (3, 10, 30, 100, 300, 1000),
-        spreads: Sequence[float] = (0.7, 1.4, 2.0),
+        Cs: Sequence[float] | None = None,
+        spreads: Sequence[float] | None = None,
         folds: int = 5,
         seed: int = 0,
     ) -> None:

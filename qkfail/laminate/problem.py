@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from qkfail.laminate.criterion import FailureCriterion
 
 _MAX_TWIN_WIDTH = 14
+_DENSE = 200  # paths a plate
+_DEFAULTS = {  # layers, Cs and spreads, by whether the paths are dense
+    False: (1, (3, 10, 30, 100, 300, 1000), (0.7, 1.4, 2.0)),
+    True: (2, (30, 300, 3000), (2.0, 2.5)),
+}
 
 
 class Problem:
@@ -32,8 +37,6 @@ class Problem:
         failed: ArrayLike,
         paths: ArrayLike | None,
     ) -> None:
-        self._Cs = _ascending(criterion.Cs, "Cs")
-        self._spreads = _ascending(criterion.spreads, "spreads")
         self._symmetry = one_of(criterion.symmetry, "symmetry", SYMMETRIES)
         self._count = whole_number(criterion.folds, "folds", minimum=2)
         self._seed = whole_number(criterion.seed, "seed", minimum=0)
@@ -46,7 +49,13 @@ class Problem:
         folds = deal_folds(both.classes(self._symmetry), both, self._count, self._seed)
         self._ray_folds, self._taught_folds = np.split(folds, [len(self.rays)])
 
-        embedding = HE2(self._loads.shape[1] + 3, 1)  # which reads each strain twice
+        is_dense = len(self.rays) >= _DENSE * len(np.unique(self.rays.plates, axis=0))
+        depth, Cs, spreads = _DEFAULTS[is_dense]
+        self._Cs = _ascending(Cs if criterion.Cs is None else criterion.Cs, "Cs")
+        self._spreads = _ascending(
+            spreads if criterion.spreads is None else criterion.spreads, "spreads"
+        )
+        embedding = HE2(self._loads.shape[1] + 3, depth)  # a layer reads each strain twice
         kernel = QuantumKernel(embedding) if criterion.kernel is None else criterion.kernel
         if not isinstance(kernel, Kernel):
             raise InputError(f"kernel must be an object such as QuantumKernel(...), not {kernel!r}")
@@ -70,12 +79,12 @@ class Problem:
         for held in folds == np.arange(self._count)[:, None]:
             taught = self._taught(self.rays[~held])
             samples, everything = sample(taught, self.scaling), np.ones(len(taught), dtype=bool)
-            for row, spread in zip(strengths, self._spreads, strict=True):
+            for part, spread in zip(strengths, self._spreads, strict=True):
                 trainer = Trainer(kernel, spread, samples)
-                row[:, held] = trainer.strengths(everything, self._Cs, self._loads[held])
+                part[:, held] = trainer.strengths(everything, self._Cs, self._loads[held])
         loss = losses(strengths, self.rays)
-        spread, C = np.unravel_index(loss.argmin(), loss.shape)
-        return self._spreads[spread], [self._Cs[C]] if self.kernel.is_exact else self._Cs
+        row, C = divmod(int(loss.argmin()), len(self._Cs))
+        return self._spreads[row], [self._Cs[C]] if self.kernel.is_exact else self._Cs
 
     def held_out(self, trainer: Trainer, Cs: list[float]) -> np.ndarray:
         """(Cs, paths): where each path fails by a model that saw neither it nor its mirrors."""

@@ -9,7 +9,8 @@ from qkfail.laminate.search import hull_facets
 
 _MAX_POINTS = 4000
 _PER_SIDE = 6
-_SPAN = 0.3  # points lie within this share of the failure strain
+_SPANS = 0.12, 0.3  # points lie within this share of the failure strain; less where paths are dense
+_INNER_POINTS = 300
 _REACH = 1.1  # the classifier is trusted this far past the hull of the failure strains
 _PLATE_SPAN = 0.5  # strength varies more gently between plates than between directions
 
@@ -48,7 +49,7 @@ class Samples:
 
     @property
     def is_unloaded(self) -> np.ndarray:
-        return ~self.points[:, :3].any(axis=1)
+        return np.count_nonzero(self.points[:, :3], axis=1) == 0
 
     @property
     def limit(self) -> float:
@@ -62,16 +63,22 @@ def sample(rays: Rays, scaling: Scaling) -> Samples:
     """The rows that a solver writes crowd round the failure, and teach little about the rest."""
     sides = (rays.safe > 0).sum() + np.isfinite(rays.failed).sum()
     count = int(np.clip(_MAX_POINTS // sides, 1, _PER_SIDE))
-    offsets = _SPAN * (np.arange(count) + 0.5) / count
+    unloaded = np.unique(rays.plates, axis=0, return_index=True)[1]
+    span = np.clip(3 / np.sqrt(len(rays) / len(unloaded)), *_SPANS)
+    offsets = span * (np.arange(count) + 0.5) / count
     safe, failed = np.where(rays.is_bracketed, rays.strength, [rays.safe, rays.failed])
     lengths = np.hstack([np.outer(safe, 1 - offsets), np.outer(failed, 1 + offsets)])
     ray, column = np.nonzero((lengths > 0) & np.isfinite(lengths))
-    unloaded = np.unique(rays.plates, axis=0, return_index=True)[1]
-    ray, length = np.append(ray, unloaded), np.append(lengths[ray, column], 0 * unloaded)
+    # Without safe points further in, a flexible kernel invents failures at small loads.
+    rng = np.random.default_rng(0)
+    inner = rng.permutation(np.flatnonzero(safe))[:_INNER_POINTS]
+    depths = safe[inner] * rng.uniform(0.1, 1 - span, len(inner))
+    length = np.concatenate([lengths[ray, column], depths, 0 * unloaded])
+    ray = np.concatenate([ray, inner, unloaded])
     edge = rays.strength * np.where(rays.is_bracketed, _REACH, 1)
     return Samples(
         scaling(rays.directions[ray] * length[:, None], rays.plates[ray]),
-        np.append(column >= count, np.zeros(len(unloaded), dtype=bool)),
+        np.append(column >= count, np.zeros(len(ray) - len(column), dtype=bool)),
         ray,
         rays.directions[ray] * (edge[ray] * (length > 0))[:, None] / scaling.strains,
     )

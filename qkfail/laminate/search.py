@@ -59,7 +59,8 @@ def tabulate(decision: Decision, limit: float, reach: np.ndarray) -> np.ndarray:
     truth = np.maximum(first_failure(decision, probes, limit), outside)
     for size in _GRID_SIZES:
         table = first_failure(decision, cube_grid(size).reshape(-1, 3), limit).reshape(6, size, -1)
-        if np.abs(np.maximum(look_up(table, probes), outside) / truth - 1).max() < _TABLE_ERROR:
+        errors = np.abs(np.maximum(look_up(table, probes), outside) / truth - 1)
+        if np.quantile(errors, 0.999) < _TABLE_ERROR:  # no grid resolves a jump
             break
     return table
 

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qkfail.checks import as_points
 from qkfail.errors import InputError
+from qkfail.kernels import QuantumKernel
 from qkfail.laminate.envelope import Envelope, Margins, allowance_of, folded, margins_of
 from qkfail.laminate.samples import Scaling
 from qkfail.laminate.search import first_failure, tabulate
+from qkfail.learning.observable import weighted_projectors
 
 _ENTRIES_AT_ONCE = 2**22
+_MANY = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +30,24 @@ class KernelExpansion:
     bias: float
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
+        if len(points) > _MANY and (observable := self._observable) is not None:
+            assert isinstance(self.kernel, QuantumKernel)
+            parts = np.array_split(self.spread * points, -(-len(points) // _MANY))
+            values = [np.vecdot(s, s @ observable.T).real for s in map(self.kernel.states, parts)]
+            return np.concatenate(values) + self.bias
         count = -(-len(points) * len(self.centres) // _ENTRIES_AT_ONCE)
         parts = np.array_split(self.spread * points, count)
         return np.concatenate([self.kernel(p, self.centres) @ self.coef for p in parts]) + self.bias
+
+    @cached_property
+    def _observable(self) -> np.ndarray | None:
+        """All the centres as one operator, where that is smaller than they are."""
+        kernel = self.kernel
+        if isinstance(kernel, QuantumKernel) and 2 * kernel.states(self.centres[:1]).size < len(
+            self.centres
+        ):
+            return weighted_projectors(kernel, self.centres, self.coef[None])[0]
+        return None
 
 
 @dataclass(frozen=True, eq=False)

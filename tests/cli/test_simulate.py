@@ -1,9 +1,12 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from qkfail import InputError
+from qkfail.experiments.simulate import read_family
 from qkfail.laminate.fem import cell
 
 SMALL = 'layup = "[0/90]s"\nhole_diameter = 2\nwidth = 10\nheight = 10\n'
@@ -63,3 +66,24 @@ def test_bad_input_gets_one_line_before_any_solving(run, content, options, messa
     ran = run(f"simulate plate.toml -o out {options}")
     assert ran.status == 2 and message in ran.err and ran.err.count("\n") == 1
     assert not Path("out").exists()
+
+
+def test_chosen_paths_are_added_with_their_mirror_images(run):
+    ran = run("simulate plate.toml -o out --even 12 --choose 3 -j 1")
+    record = json.loads(Path("out/specimen.json").read_text())["paths"]
+    assert ran.status == 0
+    assert len({path["run"] for path in record.values()}) == 15 < len(record)
+
+
+def test_a_family_gets_a_folder_for_each_plate_and_reads_back_with_its_inputs(run):
+    family = '\n[family]\nhole_diameters = [2, 3]\nlayups = ["[0/90]s", "[0/0/90]s"]\n'
+    Path("plate.toml").write_text(Path("plate.toml").read_text() + family)
+    assert run("simulate plate.toml -o out --even 2 -j 1").status == 0
+    X, failed, paths = read_family("out")
+    assert len(set(paths)) == 8 and failed.any()
+    expected = [[hole, first, 0, 1, 0] for hole in (2, 3) for first in (0, 1 / 3)]
+    np.testing.assert_allclose(np.unique(X[:, 3:], axis=0), expected, atol=1e-12)
+    Path("other.toml").write_text("width = 12\nheight = 12\nhole_diameter = 2\n")
+    run("simulate other.toml -o out/other --direction 1,0,0")
+    with pytest.raises(InputError, match="differ in width, height"):
+        read_family("out")

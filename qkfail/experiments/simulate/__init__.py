@@ -1,15 +1,21 @@
 """Making load histories with the finite-element model, and keeping them in a folder."""
 
+from qkfail.experiments.simulate.chosen import simulate_chosen
+from qkfail.experiments.simulate.family import plate_inputs, read_family
 from qkfail.experiments.simulate.folder import recorded_specimen
 from qkfail.experiments.simulate.paths import SimulatedPath, simulate
 from qkfail.experiments.simulate.refinement import Refinement, check_refinement
-from qkfail.experiments.simulate.specimen_file import read_specimen
+from qkfail.experiments.simulate.specimen_file import read_specimen, read_specimens
 
 __all__ = [
     "Refinement",
     "SimulatedPath",
     "check_refinement",
+    "plate_inputs",
+    "read_family",
     "read_specimen",
+    "read_specimens",
     "recorded_specimen",
     "simulate",
+    "simulate_chosen",
 ]

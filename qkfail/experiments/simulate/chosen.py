@@ -12,7 +12,7 @@ from qkfail.laminate import History, failed_rows
 from qkfail.laminate.fem import Specimen
 from qkfail.laminate.next_paths import next_directions
 
-_PATHS_IN_A_ROUND = 12
+_ROUNDS = 3
 
 
 def simulate_chosen(
@@ -29,19 +29,22 @@ def simulate_chosen(
 
     paths = list(start)
     added: list[SimulatedPath] = []
-    for done in range(0, whole_number(count, "the number of chosen paths"), _PATHS_IN_A_ROUND):
+    batch = -(-whole_number(count, "the number of chosen paths") // _ROUNDS)
+    for done in range(0, count, batch):
         histories = [path.history for path in paths + added if path.history is not None]
         criterion = FailureCriterion().fit(*labelled(histories))
         tried = np.array([path.direction for path in paths + added])
-        size = min(_PATHS_IN_A_ROUND, count - done)
+        size = min(batch, count - done)
         chosen = next_directions(criterion, size, tried, specimen.mirrors)
         images = np.vstack([chosen @ mirror for mirror in specimen.mirrors])
         added += simulate(specimen, images, folder, jobs=jobs, progress=progress)
     return added
 
 
-def labelled(histories: Sequence[History]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def labelled(
+    histories: Sequence[History], rule: str = "minimum", threshold: float = 0.9
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Every row's strain, whether it has failed, and its path."""
     names = np.repeat([h.name for h in histories], [len(h.strains) for h in histories])
-    failed = np.concatenate([failed_rows(history) for history in histories])
+    failed = np.concatenate([failed_rows(history, rule, threshold) for history in histories])
     return np.vstack([history.strains for history in histories]), failed, names

@@ -18,7 +18,7 @@ from qkfail.laminate.fem.directions import direction_of, grid_points, path_name
 from qkfail.memory import require_memory
 
 # Another worker repays its start-up once the paths have this many elements in all.
-_ELEMENTS_FOR_A_WORKER = 12_000
+_ELEMENTS_FOR_A_WORKER = 3_000
 _BYTES_FOR_A_PATH = 50_000
 
 

@@ -1,5 +1,6 @@
 """Directions of load paths, as rows (e11, e22, g12) with engineering shear."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -19,10 +20,11 @@ def paper_grid() -> np.ndarray:
     return points[np.abs(points).max(axis=1) == 2] * 0.005 * _TO_ENGINEERING
 
 
-def even_directions(count: int) -> np.ndarray:
+def even_directions(count: int, mirrors: Sequence[np.ndarray] = ()) -> np.ndarray:
     """Unit vectors on a Fibonacci spiral that is even in (e11, e22, g12 / sqrt 2).
 
-    In those terms length is the strain tensor's, so that no choice of axes is favoured.
+    In those terms length is the strain tensor's, so that no choice of axes is favoured. With a
+    specimen's `mirrors`, they are about `count`, and mirror images of each other.
     """
     count = whole_number(count, "the number of directions")
     require_memory(100 * count, f"a list of {count:,} directions", "ask for fewer")
@@ -30,6 +32,10 @@ def even_directions(count: int) -> np.ndarray:
     height, angle = 1 - 2 * index / count, np.pi * (3 - np.sqrt(5)) * index
     radius = np.sqrt(1 - height**2)
     points = np.column_stack([radius * np.cos(angle), radius * np.sin(angle), np.sqrt(2) * height])
+    if len(mirrors):
+        generic = np.array([0.3, 0.1, 1.0])  # of each set of images, keep the one nearest to this
+        is_kept = points @ generic >= np.max([points @ m @ generic for m in mirrors], axis=0)
+        points = np.vstack([points[is_kept if is_kept.any() else [0]] @ m for m in mirrors])
     return unit_directions(points)
 
 

@@ -1,0 +1,60 @@
+"""A family of plates: several layups and holes, and one criterion for them all."""
+
+import os
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+
+from qkfail.errors import InputError
+from qkfail.experiments.simulate.chosen import labelled
+from qkfail.experiments.simulate.folder import RECORD, recorded_specimen
+from qkfail.laminate.fem import Specimen
+
+INPUTS = ("hole diameter", "mean cos 2a", "mean sin 2a", "mean cos 4a", "mean sin 4a")
+_FREE = {"layup", "hole_diameter", "ply_thickness", "max_strain"}
+
+
+def folder_name(specimen: Specimen) -> str:
+    plies = "_".join(f"{angle:g}" for angle in specimen.layup[: (len(specimen.layup) + 1) // 2])
+    return f"{plies}{'-odd' * (len(specimen.layup) % 2)}-hole-{specimen.hole_diameter:g}"
+
+
+def plate_inputs(specimen: Specimen) -> np.ndarray:
+    """The columns that follow the strains, in the order of `INPUTS`."""
+    return np.append(specimen.hole_diameter, specimen.lamination_parameters)
+
+
+def plates_in(folder: str | os.PathLike[str]) -> dict[Path, Specimen]:
+    """The simulated plates in this folder and below it."""
+    return {
+        file.parent: recorded_specimen(file.parent) for file in sorted(Path(folder).rglob(RECORD))
+    }
+
+
+def require_related(specimen: Specimen, other: Specimen) -> None:
+    """A family's criterion has no input for anything but the layup and the hole."""
+    names = [field.name for field in fields(Specimen) if field.name not in _FREE]
+    if differing := [name for name in names if getattr(specimen, name) != getattr(other, name)]:
+        raise InputError(
+            f"the plates of a family may differ in layup and hole only, but {specimen} and {other} "
+            f"differ in {', '.join(differing)}"
+        )
+
+
+def read_family(
+    folder: str | os.PathLike[str], rule: str = "minimum", threshold: float = 0.9
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What `FailureCriterion.fit` takes: the strains and `plate_inputs`, the labels, the paths."""
+    from qkfail.files.histories import read_histories
+
+    if not (plates := plates_in(folder)):
+        raise InputError(f"{folder} holds no plate from qkfail simulate")
+    parts = []
+    for place, specimen in plates.items():
+        require_related(specimen, next(iter(plates.values())))
+        strains, failed, paths = labelled(read_histories(place).histories, rule, threshold)
+        inputs = np.tile(plate_inputs(specimen), (len(strains), 1))
+        parts.append((np.hstack([strains, inputs]), failed, f"{place.name}/" + paths))
+    X, failed, paths = map(np.concatenate, zip(*parts, strict=True))
+    return X, failed, paths
