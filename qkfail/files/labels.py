@@ -62,6 +62,11 @@ def positive_class(labels: ArrayLike) -> Any:
     return None
 
 
+def named_class(classes: np.ndarray, name: Any) -> Any:
+    """The class that a user writes as `name`, or None."""
+    return next((label for label in classes.tolist() if _word(label) == _word(name)), None)
+
+
 def _word(label: Any) -> str:
     number = parse_number(str(label))
     return match_key(str(label)) if number is None else f"{number:.17g}"

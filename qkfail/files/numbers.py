@@ -47,12 +47,16 @@ def number_matrix(columns: Sequence[Column], separator: str | None) -> np.ndarra
 
 def _cells_with(mark: str, columns: Sequence[Column]) -> Iterator[tuple[Column, int]]:
     for column in columns:
-        if mark in "".join(column.cells):
+        if column.cells.any_holds(mark):
             yield from ((column, i) for i, cell in enumerate(column.cells) if mark in cell)
 
 
 def _numbers(column: Column) -> np.ndarray:
-    values = np.array(list(map(parse_number, column.cells)), dtype=float)  # None becomes NaN
+    try:  # plain `float` is twice as fast, where it is enough
+        parse = parse_number if column.cells.any_holds("_") else float
+        values = np.fromiter(map(parse, column.cells), float)  # None becomes NaN
+    except ValueError:
+        values = np.fromiter(map(parse_number, column.cells), float)
     if not (finite := np.isfinite(values)).all():
         index = int(finite.argmin())
         cell = column.cells[index].strip()

@@ -6,7 +6,6 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
@@ -17,7 +16,8 @@ Row = tuple[int, list[str]]  # its number as an editor or spreadsheet shows it, 
 
 _NUMBER = re.compile(r"\s*[-+\u2212]?([\d.,]*\d\.?(e[-+\u2212]?\d+)?|nan|inf)\s*", re.IGNORECASE)
 _SEPARATORS = "\t;,"  # commas lose a tie, because they can be decimal marks
-_MEMORY_PER_TEXT_BYTE = 25
+_MEMORY_PER_TEXT_BYTE = 4
+_MEMORY_PER_ROW = 150
 _MEMORY_PER_XML_BYTE = 5
 
 
@@ -25,23 +25,43 @@ def looks_numeric(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def text_rows(path: Path) -> tuple[Iterator[Row], str]:
-    """The rows of a text table that are not blank, and its separator."""
-    require_memory(path.stat().st_size * _MEMORY_PER_TEXT_BYTE, "reading it", "use fewer rows")
+def text_rows(content: bytes, solver_output: bool = False) -> tuple[Iterator[Row], str]:
+    """The rows of a text table that are not blank, and its separator.
+
+    In `solver_output`, lines that start with # are comments, and spaces may separate the cells.
+    """
+    size = len(content) * _MEMORY_PER_TEXT_BYTE + content.count(b"\n") * _MEMORY_PER_ROW
+    require_memory(size, "reading it", "use fewer rows")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        content.decode()
+        fault = content.find(b"\0")
     except UnicodeDecodeError as error:
-        row = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"row {row} is not UTF-8 text: save the table as 'CSV UTF-8' or as xlsx"
-        ) from None
-    sample = list(islice(filter(str.strip, text[:100_000].split("\n")), 200))
-    separator = max(_SEPARATORS, key=lambda mark: _numbers_and_splits(sample, mark))
-    return _split(io.StringIO(text), separator), separator
+        fault = error.start
+    if fault >= 0:
+        row = content.count(b"\n", 0, fault) + 1
+        raise InputError(f"row {row} is not UTF-8 text: save the table as 'CSV UTF-8' or as xlsx")
+
+    def lines() -> Iterable[str]:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig")
+        return _without_comments(list(text)) if solver_output else text
+
+    sample = [line[:10_000] for line in islice(filter(str.strip, lines()), 200)]
+    marks = _SEPARATORS + " " * solver_output
+    separator = max(marks, key=lambda mark: _numbers_and_splits(sample, mark))
+    return _split(lines(), separator), separator
+
+
+def _without_comments(lines: list[str]) -> list[str]:
+    """Blanked, so that rows keep their numbers. A header written as a comment, by NumPy, stays."""
+    kept = ["" if line.lstrip().startswith("#") else line for line in lines]
+    first = next((i for i, line in enumerate(kept) if line.strip()), 0)
+    if first and re.match(r"\s*[-+.\d]", kept[first]):
+        kept[first - 1] = lines[first - 1].lstrip("# ")
+    return kept
 
 
 def _numbers_and_splits(lines: list[str], separator: str) -> tuple[int, int]:
-    rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
     numbers = sum(looks_numeric(cell) for row in rows for cell in row)
     return numbers, sum(len(row) > 1 for row in rows)
 
@@ -57,12 +77,12 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
         raise InputError(f"row {number + 1} has a stray or unclosed quote ({error})") from None
 
 
-def workbook_rows(path: Path) -> dict[str, list[Row]]:
+def workbook_rows(content: bytes) -> dict[str, list[Row]]:
     """The rows that are not blank on each visible sheet, padded to one length."""
-    sheets = _read_workbook(path, results=True)
+    sheets = _read_workbook(content, results=True)
     # A formula that was never calculated reads as no value, and a row of them would be dropped.
     if any(row and set(row) == {None} for rows in sheets.values() for row in rows):
-        for title, rows in _read_workbook(path, results=False).items():
+        for title, rows in _read_workbook(content, results=False).items():
             for number, (written, shown) in enumerate(zip(rows, sheets[title], strict=True), 1):
                 if any(written) and set(shown) == {None}:
                     raise InputError(
@@ -78,10 +98,10 @@ def _numbered(rows: list[list[str | None]]) -> list[Row]:
     return [(number, cells + [""] * (width - len(cells))) for number, cells in filled]
 
 
-def _read_workbook(path: Path, results: bool) -> dict[str, list[list[str | None]]]:
+def _read_workbook(content: bytes, results: bool) -> dict[str, list[list[str | None]]]:
     import openpyxl
 
-    with path.open("rb") as file, warnings.catch_warnings():
+    with io.BytesIO(content) as file, warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about styles and extensions, not values
         try:
             size = sum(part.file_size for part in ZipFile(file).infolist())

@@ -1,14 +1,19 @@
 """Find the table in a file: its sheet, its header and its columns of text."""
 
+import os
 import unicodedata
+from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
 from qkfail.errors import InputError
+from qkfail.files.cells import BLOCK, Cells
 from qkfail.files.rows import Row, looks_numeric, text_rows, workbook_rows
+from qkfail.memory import require_memory
 
 _ROWS_SEARCHED = 200
 
@@ -19,8 +24,8 @@ class Column:
 
     name: str
     position: int
-    cells: list[str]
-    rows: list[int]
+    cells: Cells
+    rows: Sequence[int]
 
     def __str__(self) -> str:
         return f"column {self.name!r}" if self.name else f"column {self.position + 1}"
@@ -40,14 +45,35 @@ def match_key(text: str) -> str:
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+@contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put the file's name in front of whatever goes wrong with it."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
+
+
+def read_file(path: Path) -> bytes:
+    require_memory(3 * path.stat().st_size, "reading it", "use fewer rows")
+    return path.read_bytes()
+
+
 def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
     """The table in a file. `expected` holds match keys that tell its header from titles."""
-    suffix = path.suffix.lower()
+    return parse_sheet(read_file(path), path.suffix.lower(), expected)
+
+
+def parse_sheet(
+    content: bytes, suffix: str, expected: Collection[str], solver_output: bool = False
+) -> Sheet:
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"{suffix} files cannot be read: save the table as xlsx or 'CSV UTF-8'")
     if suffix in (".xlsx", ".xlsm"):
-        return Sheet(_columns(_data_sheet(workbook_rows(path), expected), expected), None)
-    rows, separator = text_rows(path)
+        return Sheet(_columns(_data_sheet(workbook_rows(content), expected), expected), None)
+    rows, separator = text_rows(content, solver_output)
     return Sheet(_columns(rows, expected), separator)
 
 
@@ -111,8 +137,14 @@ def _columns(rows: Iterable[Row], expected: Collection[str]) -> list[Column]:
         names.pop()
 
     width = len(names)
-    numbers: list[int] = []
+    numbers, packed = array("q"), [Cells() for _ in names]
     flat: list[str] = []  # one list, because a list for each row keeps the garbage collector busy
+
+    def pack() -> None:
+        for i, column in enumerate(packed):
+            column.append_block(flat[i::width])
+        flat.clear()
+
     for number, cells in chain(top[header + 1 :], rest):
         if len(cells) != width:
             if len(cells) < width or any(map(str.strip, cells[width:])):
@@ -124,9 +156,12 @@ def _columns(rows: Iterable[Row], expected: Collection[str]) -> list[Column]:
                     f"at column {width}: look for a missing name, or a missing or stray separator"
                 )
             cells = cells[:width]
+        if len(flat) == BLOCK * width:
+            pack()
         numbers.append(number)
         flat += cells
     if not numbers:
         raise InputError(f"it has no rows below the header in row {header_number}")
-    columns = [Column(name, i, flat[i::width], numbers) for i, name in enumerate(names)]
+    pack()
+    columns = [Column(name, i, packed[i], numbers) for i, name in enumerate(names)]
     return [column for column in columns if column.name or any(map(str.strip, column.cells))]

@@ -1,8 +1,7 @@
 """Read a user's table of points, with or without labels."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from qkfail.files.columns import (
 )
 from qkfail.files.labels import class_labels, group_names
 from qkfail.files.numbers import number_matrix
-from qkfail.files.sheet import Column, Sheet, match_key, read_sheet
+from qkfail.files.sheet import Column, Sheet, match_key, naming, read_sheet
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +31,8 @@ class LabelledTable:
     feature_names: tuple[str, ...]
     label_name: str
     group_name: str | None
+    feature_columns: tuple[Column, ...] = ()
+    unused_columns: tuple[Column, ...] = ()
 
 
 def read_labelled_table(
@@ -48,7 +49,7 @@ def read_labelled_table(
     otherwise the remaining columns.
     """
     named = _named_keys(features, label, group)
-    with _naming(path):
+    with naming(path):
         sheet = read_sheet(Path(path), KNOWN_NAMES | named)
         labels = require_column(sheet.columns, [label] if label else LABEL_NAMES, "label")
         if label is None and match_key(labels.name) in named:
@@ -58,32 +59,47 @@ def read_labelled_table(
         else:
             groups = find_column(sheet.columns, [n for n in GROUP_NAMES if n not in named], "group")
 
-        X, feature_names = _points(sheet, features, labels, groups)
+        X, used = _points(sheet, features, labels, groups)
         y = class_labels(labels)
         if (y == y[0]).all():
             raise InputError(f"{labels} holds only one class, {y[0].item()!r}, but two are needed")
-        if groups is None:
-            return LabelledTable(X, y, None, feature_names, labels.name, None)
-        return LabelledTable(X, y, group_names(groups), feature_names, labels.name, groups.name)
+        return LabelledTable(
+            X,
+            y,
+            None if groups is None else group_names(groups),
+            tuple(column.name for column in used),
+            labels.name,
+            None if groups is None else groups.name,
+            used,
+            tuple(column for column in sheet.columns if column not in (*used, labels, groups)),
+        )
 
 
 def read_points(
     path: str | os.PathLike[str], *, features: Sequence[str] | None = None
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """The features of a table and their names, chosen as in `read_labelled_table`."""
+    _, X, used = read_sheet_points(path, features)
+    return X, tuple(column.name for column in used)
+
+
+def read_sheet_points(
+    path: str | os.PathLike[str], features: Sequence[str] | None
+) -> tuple[Sheet, np.ndarray, tuple[Column, ...]]:
     named = _named_keys(features)
-    with _naming(path):
-        return _points(read_sheet(Path(path), KNOWN_NAMES | named), features)
+    with naming(path):
+        sheet = read_sheet(Path(path), KNOWN_NAMES | named)
+        return sheet, *_points(sheet, features)
 
 
 def _points(
     sheet: Sheet, features: Sequence[str] | None, *taken: Column | None
-) -> tuple[np.ndarray, tuple[str, ...]]:
+) -> tuple[np.ndarray, tuple[Column, ...]]:
     if features is None:
         columns = default_features([column for column in sheet.columns if column not in taken])
     else:
         columns = [require_column(sheet.columns, [name], "feature") for name in features]
-    return number_matrix(columns, sheet.separator), tuple(column.name for column in columns)
+    return number_matrix(columns, sheet.separator), tuple(columns)
 
 
 def _named_keys(features: Sequence[str] | None, *others: str | None) -> set[str]:
@@ -97,14 +113,3 @@ def _named_keys(features: Sequence[str] | None, *others: str | None) -> set[str]
             raise InputError(f"column {name!r} is named twice among the features, label and group")
         keys.add(match_key(name))
     return keys
-
-
-@contextmanager
-def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Put the file's name in front of whatever goes wrong with it."""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{path}: {error}") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror})") from None

@@ -210,7 +210,8 @@ def test_bad_workbooks(workbook, sheets, cause):
 
 
 def test_unreadable_files(tmp_path):
-    (tmp_path / "t.xlsx").write_text(CLEAN)
+    for name in "t.xlsx", "t.xls":
+        (tmp_path / name).write_text(CLEAN)
     for name, cause in ("t.xlsx", "not a readable"), ("t.xls", "save"), ("t.csv", "No such file"):
         with pytest.raises(InputError, match=cause):
             read_points(tmp_path / name)

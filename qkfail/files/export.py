@@ -1,0 +1,111 @@
+"""Tables out, as CSV or xlsx, in which a user's text stays text."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from qkfail.errors import InputError
+from qkfail.files.atomic import write_atomically
+from qkfail.files.numbers import parse_number
+from qkfail.files.rows import looks_numeric
+
+TABLE_SUFFIXES = (".csv", ".xlsx")
+_FORMULA_STARTS = frozenset("=+-@\t\r")
+_ROWS_AT_ONCE = 2**14
+_WORKBOOK_ROWS, _WORKBOOK_CHARACTERS = 2**20, 2**15 - 1
+
+
+@dataclass(frozen=True)
+class OutColumn:
+    name: str
+    cells: Iterable[str]
+    is_numeric: bool = False
+
+
+def check_output(file: Path, inputs: Sequence[Path], suffixes: Sequence[str] = ()) -> None:
+    """Refuse, before any work, a file that cannot be written or that would replace an input."""
+    if file.exists() and any(other.exists() and file.samefile(other) for other in inputs):
+        raise InputError(f"{file} is an input, so it cannot be an output too")
+    if suffixes and file.suffix.lower() not in suffixes:
+        raise InputError(f"{file} must end in {' or '.join(suffixes)}")
+    if file.exists() and not file.is_file():
+        raise InputError(f"cannot write {file}: it is not an ordinary file")
+    try:
+        TemporaryFile(dir=file.resolve().parent).close()
+    except OSError as error:
+        raise InputError(f"cannot write {file}: {error.strerror}") from None
+
+
+def write_columns(columns: Sequence[OutColumn], file: Path) -> None:
+    is_workbook = file.suffix.lower() == ".xlsx"
+    write_atomically(file, _workbook(columns) if is_workbook else csv_blocks(columns))
+
+
+def csv_blocks(columns: Sequence[OutColumn]) -> Iterator[str]:
+    cells = (c.cells if c.is_numeric else map(_inert, c.cells) for c in columns)
+    rows = zip(*cells, strict=True)
+    block: list[Any] = [[_inert(column.name) for column in columns]]
+    while block:
+        buffer = io.StringIO()
+        csv.writer(buffer, lineterminator="\n").writerows(block)
+        yield buffer.getvalue()
+        block = list(islice(rows, _ROWS_AT_ONCE))
+
+
+def _inert(cell: str) -> str:
+    """A spreadsheet would run the text of a CSV cell that starts like a formula."""
+    is_formula = cell[:1] in _FORMULA_STARTS and len(cell) > 1 and not looks_numeric(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def _workbook(columns: Sequence[OutColumn]) -> bytes:
+    import openpyxl
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    table = [list(column.cells) for column in columns]
+    if len(table[0]) >= _WORKBOOK_ROWS:
+        raise InputError(f"a workbook cannot hold {len(table[0]):,} rows: write a .csv file")
+    for column, cells in zip(columns, table, strict=True):
+        if any(
+            len(c) > _WORKBOOK_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(c)
+            for c in (column.name, *cells)
+        ):
+            raise InputError(
+                f"column {column.name!r} has text that no workbook can hold: write a .csv file"
+            )
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("qkfail")
+    sheet.freeze_panes = "A2"
+
+    def text(value: str) -> Any:
+        cell = WriteOnlyCell(sheet, value)
+        cell.data_type = "s"  # or a leading = would make it a formula
+        return cell if value else None
+
+    def number(value: str) -> Any:
+        return text(value) if value in ("", "inf") else parse_number(value)
+
+    kinds = [
+        number if column.is_numeric or all(map(_survives_as_number, cells)) else text
+        for column, cells in zip(columns, table, strict=True)
+    ]
+    sheet.append([text(column.name) for column in columns])
+    for row in zip(*table, strict=True):
+        sheet.append([kind(cell) for kind, cell in zip(kinds, row, strict=True)])
+    buffer = io.BytesIO()
+    book.save(buffer)
+    return buffer.getvalue()
+
+
+def _survives_as_number(cell: str) -> bool:
+    """Unlike the names 007 and 1.10."""
+    value = parse_number(cell)
+    return not cell or (
+        value is not None and abs(value) < 1e15 and cell in (repr(value), f"{value:.15g}")
+    )

@@ -1,0 +1,202 @@
+"""Load histories from a folder, a zip archive or one file."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from zipfile import ZipFile
+
+import numpy as np
+
+from qkfail.errors import InputError
+from qkfail.files.archives import DAMAGE, require_unpackable, unpack
+from qkfail.files.columns import (
+    KNOWN_NAMES,
+    LABEL_NAMES,
+    find_column,
+    find_quantities,
+    listed,
+    missing_strains,
+    strain_columns,
+)
+from qkfail.files.numbers import number_matrix
+from qkfail.files.sheet import Sheet, naming, parse_sheet, read_file
+from qkfail.files.units import Convention, settle, unknown_shear
+from qkfail.laminate import History, homogenise
+
+_SUFFIXES = (".txt", ".csv", ".tsv", ".dat", ".xlsx")
+_STRAY_PART = re.compile(r"\.|~\$|__MACOSX$")
+_PROSE = re.compile(r"(read.?me|licen[cs]e|credit|note|notice|change)s?(?![a-z])|changelog", re.I)
+_STEMS = ("s", "sig", "sigma", "stress", "\N{GREEK SMALL LETTER SIGMA}")
+_STRESSES = {
+    "s11": {stem + axes for stem in _STEMS for axes in ("1", "11", "x", "xx")},
+    "s22": {stem + axes for stem in _STEMS for axes in ("2", "22", "y", "yy")},
+    "s12": {stem + axes for stem in (*_STEMS, "t", "tau", "τ") for axes in ("12", "xy")},
+}
+_REFERENCE = {f"U{i}": {f"u{i}"} for i in "1234"} | {f"F{i}": {f"f{i}", f"rf{i}"} for i in "1234"}
+_EXPECTED = KNOWN_NAMES.union(*_STRESSES.values(), *_REFERENCE.values())
+_MOST_STRAIN = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """The `histories` in order of name, a hash of their files, and the files that were not read."""
+
+    histories: tuple[History, ...]
+    sha256: str
+    passed_over: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()  # those that were read from a folder
+
+
+def holds_histories(path: str | os.PathLike[str]) -> bool:
+    return Path(path).is_dir() or Path(path).suffix.lower() == ".zip"
+
+
+def read_histories(
+    path: str | os.PathLike[str],
+    *,
+    cell: Sequence[float] | None = None,
+    unit: str | None = None,
+    shear: str | None = None,
+) -> Histories:
+    """Each file is one load path: three strains and three stresses, or U1 to U4 and F1 to F4.
+
+    The latter need the `cell`'s width, height and thickness, in the unit of the displacements.
+    """
+    if not holds_histories(path):
+        with naming(path):
+            only = read_file(Path(path))
+            if not (alone := _history(PurePosixPath(Path(path).name), only, cell, unit, shear)):
+                raise InputError("it is a labelled table already, and has no stresses")
+        return Histories((alone,), hashlib.sha256(only).hexdigest())
+    found: dict[PurePosixPath, History] = {}
+    strangers: dict[PurePosixPath, InputError] = {}
+    passed_over, digest = [], hashlib.sha256()
+    with naming(path):
+        for name, content in _files(Path(path)):
+            if content is None:
+                passed_over.append(name)
+                continue
+            try:
+                with naming(name):
+                    history = _history(name, content, cell, unit, shear)
+            except _NoHistory as error:
+                strangers[name] = error
+                continue
+            if history is None:
+                passed_over.append(name)
+            else:
+                found[name] = history
+                digest.update(hashlib.sha256(content).digest())
+        # A file among its own kind is a spoilt history. Another kind of file is a sidecar.
+        for name, stranger in strangers.items():
+            if not found or name.suffix.lower() in {other.suffix.lower() for other in found}:
+                raise InputError(str(stranger))
+        if not found:
+            raise InputError(f"it holds no history: a {', '.join(_SUFFIXES)} file for each path")
+    named = zip(_short_names(list(found)), found.values(), strict=True)
+    histories = tuple(History(name, each.strains, each.stresses) for name, each in named)
+    strays, files = map(str, [*passed_over, *strangers]), (Path(path, name) for name in found)
+    return Histories(histories, digest.hexdigest(), tuple(strays), tuple(files))
+
+
+class _NoHistory(InputError):
+    """Nothing in the file says that it was meant as a history."""
+
+
+def _files(path: Path) -> Iterator[tuple[PurePosixPath, bytes | None]]:
+    """The visible files, with the content of those that may be histories."""
+    if path.is_dir():
+        names = [file.relative_to(path).as_posix() for file in path.rglob("*") if not file.is_dir()]
+        for name in _visible(names):
+            with naming(name):
+                content = read_file(path / name) if _may_be_history(name) else None
+            yield name, content
+    else:
+        try:
+            with ZipFile(path) as archive:
+                files = [member for member in archive.infolist() if not member.is_dir()]
+                members = {PurePosixPath(m.filename.replace("\\", "/")): m for m in files}
+                if len(members) < len(files):
+                    raise InputError("it holds two files of the same name")
+                visible = _visible(list(map(str, members)))
+                wanted = {name: members[name] for name in visible if _may_be_history(name)}
+                require_unpackable(list(wanted.values()), path.stat().st_size)
+                for name in visible:
+                    yield name, unpack(archive, wanted[name]) if name in wanted else None
+        except DAMAGE as error:
+            raise InputError(f"it is not a readable zip archive ({error})") from None
+
+
+def _visible(names: list[str]) -> list[PurePosixPath]:
+    paths = map(PurePosixPath, sorted(names))
+    return [path for path in paths if not any(map(_STRAY_PART.match, path.parts))]
+
+
+def _may_be_history(name: PurePosixPath) -> bool:
+    return name.suffix.lower() in _SUFFIXES and not _PROSE.match(name.stem)
+
+
+def _short_names(files: list[PurePosixPath]) -> list[str]:
+    """The files' stems, or their whole paths where stems repeat."""
+    stems = [file.stem for file in files]
+    return stems if len({stem.casefold() for stem in stems}) == len(stems) else [*map(str, files)]
+
+
+def _history(
+    name: PurePosixPath,
+    content: bytes,
+    cell: Sequence[float] | None,
+    unit: str | None,
+    shear: str | None,
+) -> History | None:
+    """None for a labelled table, such as `qkfail label` leaves beside the histories."""
+    try:
+        sheet = parse_sheet(content, name.suffix.lower(), _EXPECTED, solver_output=True)
+    except InputError as error:
+        is_meant = re.search(rb"(?i)\b(sigma|stress_?1|s11|r?f1\b)", content[:2000])
+        raise (error if is_meant else _NoHistory(str(error))) from None
+    strains, stresses = (
+        strain_columns(sheet.columns),
+        find_quantities(sheet.columns, _STRESSES, "stress"),
+    )
+    if strains and stresses:
+        values = number_matrix(strains + stresses, sheet.separator)
+        X, convention = settle(values[:, :3], strains, unit, shear, Convention())
+        if convention.shear is None:
+            raise unknown_shear(strains[2].name)
+        history = History(name.stem, X, values[:, 3:])
+    elif reference := find_quantities(sheet.columns, _REFERENCE, "reference value"):
+        history = _homogenised(name.stem, number_matrix(reference, sheet.separator), cell)
+    elif strains and find_column(sheet.columns, LABEL_NAMES, "label"):
+        return None
+    else:
+        raise _lacking(sheet)
+    sizes = np.abs(history.strains).max(axis=1)
+    if sizes[0] > sizes[-1]:
+        raise InputError("its first row is strained more than its last: rows go in loading order")
+    return history
+
+
+def _homogenised(name: str, values: np.ndarray, cell: Sequence[float] | None) -> History:
+    if cell is None or len(cell) != 3:
+        raise InputError(
+            "displacements and forces need the cell's size: give --cell WIDTH,HEIGHT,THICKNESS"
+        )
+    size = dict(zip(("width", "height", "thickness"), cell, strict=True))
+    history = History(name, *homogenise(values[:, :4], values[:, 4:], **size))
+    if (largest := np.abs(history.strains).max()) > _MOST_STRAIN:
+        raise InputError(
+            f"its strains reach {largest:.3g}: --cell must be in the unit of the displacements"
+        )
+    return history
+
+
+def _lacking(sheet: Sheet) -> InputError:
+    kind = InputError if len(missing_strains(sheet.columns)) < 3 else _NoHistory
+    return kind(
+        "a history needs the columns e11, e22, g12, s11, s22 and s12, or U1 to U4 and F1 to F4; "
+        + listed(sheet.columns)
+    )

@@ -1,0 +1,109 @@
+"""A kernel as JSON values. Only qkfail's own classes can be rebuilt from them."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from qiskit import QuantumCircuit, qasm3
+from qiskit.circuit import Parameter
+from sklearn.base import BaseEstimator
+
+from qkfail import backends, circuits, kernels
+from qkfail.backends.profiles import BackendProfile, DeviceProfile
+from qkfail.circuits.embeddings import TrainableEmbedding
+from qkfail.errors import InputError
+from qkfail.settings import read_settings
+
+# These belong to a person and a machine, so they are neither written nor read.
+ACCOUNT_SETTINGS = ("max_seconds", "ledger", "instance", "service", "wait")
+_CLASSES = {
+    name: kind
+    for package in (backends, circuits, kernels)
+    for name, kind in vars(package).items()
+    if isinstance(kind, type) and issubclass(kind, BaseEstimator)
+}
+
+
+def record_of(value: Any) -> Any:
+    """Raises `InputError` for a part that cannot be written."""
+    if isinstance(value, BaseEstimator) and type(value) in _CLASSES.values():
+        settings = cast(Any, value).get_params(deep=False)
+        if isinstance(value, TrainableEmbedding):
+            settings["theta"] = value.theta
+        if "device" in settings:
+            settings["device"] = _device(value)
+        kept = {k: record_of(v) for k, v in settings.items() if k not in ACCOUNT_SETTINGS}
+        return {"class": type(value).__name__, "settings": kept}
+    if isinstance(value, QuantumCircuit):
+        try:
+            return {"qasm": qasm3.dumps(value, disable_constants=True)}
+        except qasm3.QASM3ExporterError as error:
+            raise InputError(f"a model file cannot hold this circuit: {error}") from None
+    if isinstance(value, DeviceProfile):
+        return {"profile": value.model_dump()}
+    if isinstance(value, dict):
+        return {"profile": value}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [record_of(item) for item in value]
+    if isinstance(value, Parameter):
+        return value.name
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise InputError(
+        f"a model file cannot hold a {type(value).__name__}, which is not qkfail's own"
+    )
+
+
+def rebuild(record: Any) -> Any:
+    if isinstance(record, list):
+        return [rebuild(item) for item in record]
+    if not isinstance(record, dict):
+        return record
+    if "profile" in record:
+        return record["profile"]
+    if "qasm" in record:
+        from qkfail.circuits.qasm import parse_qasm  # the parser is slow to import
+
+        return parse_qasm(record["qasm"])
+    settings = {k: rebuild(v) for k, v in record["settings"].items() if k not in ACCOUNT_SETTINGS}
+    return _CLASSES[record["class"]](**settings)
+
+
+def storable(kernel: Any, points: np.ndarray) -> dict[str, Any]:
+    """The kernel's record, once it is shown to give the same kernel again on these points."""
+    record = record_of(kernel)
+    if not isinstance(kernel, kernels.Kernel):
+        raise InputError(f"a model file needs a kernel object, not {kernel!r}")
+    settings = kernel.get_params()
+    for name, value in settings.items():
+        if name.endswith("backend__seed") and value is None:
+            raise InputError("a simulator without a seed would not repeat its shots: give it one")
+    try:
+        twin = rebuild(record)
+        if isinstance(kernel, kernels.QuantumKernel) and "embedding__source" in settings:
+            overlaps = np.vecdot(kernel.states(points[:8]), twin.states(points[:8]))
+            is_same = np.allclose(np.abs(overlaps), 1, rtol=0, atol=1e-12)
+        else:
+            is_same = not kernel.is_exact or np.allclose(kernel(points[:8]), twin(points[:8]))
+    except Exception:  # the OpenQASM parser's errors share no narrower base class
+        kernel.trainable(points.shape[1])  # a fault of the kernel itself has a better message
+        is_same = False
+    if not is_same:
+        raise InputError(
+            "this kernel changes when it is written to a model file and read back: "
+            "use standard gates and plain parameter names in its circuit"
+        )
+    return record
+
+
+def _device(backend: Any) -> Any:
+    """A profile is copied in, since its file may change or be left behind."""
+    if isinstance(backend, backends.IBM):
+        return backend.device_name()
+    device = backend.device
+    while isinstance(device, PathLike) or str(device).lower().endswith(".toml"):
+        device = read_settings(Path(device), BackendProfile).device
+    return device

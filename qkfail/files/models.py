@@ -1,0 +1,182 @@
+"""What a model file holds: all that prediction needs, and where it came from."""
+
+import platform
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qkfail.checks import as_points
+from qkfail.errors import InputError
+from qkfail.files.units import Convention
+from qkfail.laminate.envelope import Envelope, Margins
+
+if TYPE_CHECKING:
+    from qkfail.kernels import Kernel
+    from qkfail.laminate import FailureCriterion
+    from qkfail.learning import KernelSVC
+
+_ENTRIES_AT_ONCE = 2**23
+
+
+@dataclass(frozen=True, eq=False)
+class CriterionModel:
+    """A fitted `FailureCriterion`, which predicts as it does, with NumPy alone.
+
+    The rest of the data is kept for pictures: the strain of each load path's `failures`, or, where
+    it has only one kind of row, its `last_safe` or `first_failed` one.
+    """
+
+    envelope: Envelope
+    failures: np.ndarray
+    last_safe: np.ndarray
+    first_failed: np.ndarray
+    convention: Convention = field(default_factory=Convention)
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, criterion: "FailureCriterion", convention: Convention | None = None, **origin: Any
+    ) -> Self:
+        from qkfail.files.kernel_records import record_of
+
+        if not hasattr(criterion, "rays_"):
+            raise InputError("the criterion is not fitted yet")
+        if not hasattr(criterion, "envelope_"):
+            raise InputError("a model file holds the criterion of one plate, not of a family")
+        rays, held_out = criterion.rays_, criterion.held_out_
+        points = rays.directions * rays.strength[:, None]
+        kinds = rays.is_bracketed, np.isinf(rays.failed), rays.safe == 0
+        kernel = {"class": type(criterion.kernel_).__name__}
+        with suppress(InputError):  # an envelope predicts without its kernel, so any will do
+            kernel = record_of(criterion.kernel_)
+        settings = criterion.get_params(deep=False)
+        del settings["kernel"]
+        provenance = provenance_of(
+            **origin,
+            kernel=kernel,
+            settings={name: np.asarray(value).tolist() for name, value in settings.items()}
+            | {"C": criterion.C_, "spread": criterion.spread_},
+            held_out=dict(zip(map(str, held_out.paths), held_out.errors.tolist(), strict=True)),
+        )
+        failures, safe, failed = (points[kind] for kind in kinds)
+        return cls(
+            criterion.envelope_, failures, safe, failed, convention or Convention(), provenance
+        )
+
+    def margins(self, X: ArrayLike, confidence: float | None = None) -> Margins:
+        return self.envelope.margins(X, confidence)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        return self.margins(X).failed
+
+    def reserve_factor(self, X: ArrayLike, confidence: float | None = None) -> np.ndarray:
+        return self.margins(X, confidence).reserve_factor
+
+    def supported(self, confidence: float) -> float | None:
+        """`confidence`, or None if too few load paths were held out for it."""
+        with suppress(InputError):
+            self.envelope.allowance(confidence)
+            return confidence
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class ClassifierModel:
+    """A support vector classifier on `(X - offset) * factor`, one against one."""
+
+    features: list[str]
+    classes: list[Any]
+    kernel_record: dict[str, Any]
+    offset: np.ndarray
+    factor: np.ndarray
+    points: np.ndarray  # all training points, scaled, since a scheme rests on them all
+    support: np.ndarray
+    coef: np.ndarray
+    intercept: np.ndarray
+    row_sums: np.ndarray  # of the training matrix, where new rows depend on it; else empty
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, svc: "KernelSVC", **known: Any) -> Self:
+        """`known` holds the fields that an estimator cannot tell, such as the scaling."""
+        from qkfail.files.kernel_records import storable
+
+        if not hasattr(svc, "kernel_"):
+            raise InputError("the classifier is not fitted yet")
+        if svc.adaptive is not None:
+            raise InputError("a model file cannot hold a matrix that was topped up adaptively")
+        kernel, machine, points = svc.kernel_, svc._machine, svc._points
+        record, count = known.get("kernel_record") or storable(kernel, points), points.shape[1]
+        rests_on_matrix = not getattr(kernel, "is_pointwise", kernel.is_exact)
+        fields = {
+            "features": list(map(str, svc._columns)) or [f"x{i}" for i in range(count)],
+            "classes": machine.classes.tolist(),
+            "kernel_record": record,
+            "offset": np.zeros(count),
+            "factor": np.ones(count),
+            "row_sums": kernel(points).sum(axis=1) if rests_on_matrix else np.empty(0),
+            "provenance": provenance_of(settings={"C": float(svc.C)}),
+        }
+        solution = {name: getattr(machine, name) for name in ("support", "coef", "intercept")}
+        return cls(points=points, **solution, **fields | known)
+
+    @cached_property
+    def kernel(self) -> "Kernel":
+        """For an IBM device, set its `backend__max_seconds` and `backend__ledger` to predict."""
+        from qkfail.files.kernel_records import rebuild
+
+        try:
+            return rebuild(self.kernel_record)
+        except Exception as error:  # including the OpenQASM parser's, which share no base class
+            raise InputError(f"the model's kernel cannot be rebuilt ({error!r:.100})") from None
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        from qkfail.learning.solver import Machine
+
+        classes, size = np.array(self.classes), len(self.points)
+        machine = Machine(classes, self.support, self.coef, self.intercept, 0.0, size)
+        return machine.elect(self.pair_values(X))
+
+    def pair_values(self, X: ArrayLike) -> np.ndarray:
+        """The decision value of each pair of classes, positive for the first."""
+        if (points := as_points(X)).shape[1] != len(self.features):
+            raise InputError(f"X must have the columns {self.features}, but has {points.shape[1]}")
+        if (names := list(map(str, getattr(X, "columns", self.features)))) != self.features:
+            raise InputError(f"X has the columns {names}, but the model's are {self.features}")
+        self._require_training_matrix()
+        points, rows = (points - self.offset) * self.factor, _ENTRIES_AT_ONCE // len(self.points)
+        parts = (points[start : start + rows] for start in range(0, len(points), rows))
+        values = [self.kernel.columns(p, self.points, self.support) @ self.coef.T for p in parts]
+        return np.concatenate(values) + self.intercept
+
+    def _require_training_matrix(self) -> None:
+        """A scheme treats new rows by what it measured in training, so that must be found again."""
+        kernel: Any = self.kernel
+        if not len(self.row_sums):
+            return
+        if getattr(kernel, "is_paid", False) and kernel.price(self.points).circuits:
+            raise InputError(
+                "the ledger does not hold this model's training matrix: give the --ledger that it "
+                "was fitted with"
+            )
+        if not np.allclose(kernel(self.points).sum(axis=1), self.row_sums, rtol=1e-6):
+            raise InputError(
+                "the backend no longer gives the matrix that this model was fitted on, so its "
+                "predictions would differ: fit it again"
+            )
+
+
+def provenance_of(**facts: Any) -> dict[str, Any]:
+    from importlib import metadata
+
+    libraries = ("qkfail", "qiskit", "numpy", "scipy", "scikit-learn")
+    versions = {name: metadata.version(name) for name in libraries}
+    return facts | {
+        "fitted": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": versions | {"python": platform.python_version()},
+    }

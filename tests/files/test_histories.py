@@ -1,0 +1,92 @@
+import shutil
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+import pytest
+
+from qkfail.errors import InputError
+from qkfail.files import read_histories
+from qkfail.laminate import open_hole_histories
+
+HEADER = "Eps1, Eps2, 2*Eps12, Sigma_1, Sigma_2, Sigma_12\n"
+BODY = "0.001,0,0.002,60,20,40\n0.002,0,0.004,120,40,80\n0.003,0,0.006,90,30,60\n"
+VALUES = np.loadtxt(BODY.splitlines(), delimiter=",")
+
+
+@pytest.fixture(params=["folder", "zip"])
+def pack(request, tmp_path):
+    def write(files):
+        for name, text in files.items():
+            (file := tmp_path / "runs" / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text)
+        folder = tmp_path / "runs"
+        return folder if request.param == "folder" else shutil.make_archive(folder, "zip", folder)
+
+    return write
+
+
+def test_the_abaqus_archive_reads_as_numpy_reads_it(repository):
+    found = read_histories(repository / "qkfail/laminate/data/StrainStressData.zip").histories
+    for one, other in zip(found, open_hole_histories(), strict=True):
+        assert one.name == other.name
+        assert (one.strains == other.strains).all() and (one.stresses == other.stresses).all()
+
+
+def test_comments_separators_and_stray_files(pack):
+    histories = {
+        "a.txt": "# run 1, 2, 3\n" + HEADER + BODY.replace("\n", "\n# step\n"),
+        "b.txt": "# e11 e22 g12 s11 s22 s12\n" + BODY.replace(",", "  "),
+        "more/c.dat": (HEADER + BODY).replace(",", ";").replace(".", ","),
+    }
+    strays = {
+        "README.txt": "About",
+        "labelled.csv": "e11,e22,g12,failed\n0.001,0,0,0\n",
+        "specimen.json": "{}",
+        "summary.tsv": "run\tseconds\na\t3\n",
+    }
+    found = read_histories(pack(histories | strays | {"__MACOSX/a.txt": "?", "._a.txt": "?"}))
+    assert [history.name for history in found.histories] == [*"abc"]
+    assert sorted(found.passed_over) == [*strays]
+    for history in found.histories:
+        assert (np.hstack([history.strains, history.stresses]) == VALUES).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (HEADER + BODY[:-10], "row 4 ends at column"),
+        (HEADER + BODY.replace("120", "nan"), "row 3, column 'Sigma_1'"),
+        (HEADER, "no rows"),
+        ("", "empty"),
+        (BODY, "no header"),
+        (HEADER.replace("Sigma_12", "time") + BODY, "needs the columns"),
+        (HEADER.replace("2*", "") + BODY, "--shear"),
+        (HEADER + "".join(BODY.splitlines(True)[::-1]), "loading order"),
+    ],
+)
+def test_a_malformed_history_is_an_error(pack, text, cause):
+    with pytest.raises(InputError, match=rf"b\.txt: .*{cause}"):
+        read_histories(pack({"a.txt": HEADER + BODY, "b.txt": text}))
+
+
+def test_displacements_and_forces_need_the_cell(pack):
+    source = pack({"a.csv": "U1,U2,U3,U4,RF1,RF2,RF3,RF4\n0.04,0.03,0,0,1200,800,0,0\n"})
+    (history,) = read_histories(source, cell=(40, 10, 2)).histories
+    np.testing.assert_allclose(
+        [*history.strains, *history.stresses], [[1e-3, 3e-3, 0], [60, 10, 0]]
+    )
+    for cell, cause in (None, "give --cell"), ((0.04, 0.01, 0.002), "unit of the displacements"):
+        with pytest.raises(InputError, match=cause):
+            read_histories(source, cell=cell)
+
+
+def test_unusable_archives(tmp_path):
+    with ZipFile(file := tmp_path / "runs.zip", "w", ZIP_DEFLATED) as archive:
+        archive.writestr("a.txt", "0" * 2**25)
+    with pytest.raises(InputError, match="zip bomb"):
+        read_histories(file)
+    file.write_bytes(file.read_bytes()[:-30])
+    with pytest.raises(InputError, match="not a readable zip"):
+        read_histories(file)
+    with pytest.raises(InputError, match="holds no history"):
+        read_histories(tmp_path)

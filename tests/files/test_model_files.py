@@ -1,0 +1,115 @@
+import io
+import json
+from pathlib import Path
+from zipfile import ZipFile
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import ParameterVector
+from sklearn.svm import SVC
+
+from qkfail import HE2, RBF, KernelSum, KernelSVC, QuantumKernel
+from qkfail.backends import Emulator, Shots
+from qkfail.errors import InputError
+from qkfail.files import load_model, save_model
+from qkfail.kernels import Landmarks
+from qkfail.laminate import FailureCriterion, load_open_hole
+
+HERE = Path(__file__).parent
+X = np.random.default_rng(0).uniform(0, 2.5, (60, 2))
+Y = np.array(["low", "middle", "high"])[np.digitize(X.sum(axis=1), [2, 3])]
+
+
+def own_circuit():
+    circuit, x, w = QuantumCircuit(2), ParameterVector("x", 2), ParameterVector("w", 11)
+    for i, weight in enumerate(w):
+        circuit.ry(x[i % 2] / 3 + weight, i % 2)
+        circuit.crz(0.7853981, i % 2, 1 - i % 2)
+    return circuit
+
+
+def test_a_criterion_reloads_to_the_same_numbers(tmp_path):
+    data = load_open_hole()
+    fitted = FailureCriterion(RBF(), Cs=[30], spreads=[1]).fit(data.X, data.failed, data.paths)
+    save_model(fitted, tmp_path / "m")
+    model = load_model(tmp_path / "m")
+    assert np.array_equal(model.margins(data.X, 0.9), fitted.margins(data.X, 0.9))
+    assert [*model.provenance["held_out"].values()] == fitted.held_out_.errors.tolist()
+    assert (len(model.failures), len(model.last_safe)) == (96, 2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda ring: None,
+        lambda ring: KernelSum([RBF(2), QuantumKernel(HE2(2, 2, seed=3))]),
+        lambda ring: QuantumKernel(own_circuit()),
+        lambda ring: QuantumKernel(HE2(2, 2), Shots(256, seed=1), Landmarks(12)),
+        lambda ring: QuantumKernel(HE2(2, 2), Emulator(ring, 512, seed=1)),
+    ],
+    ids=["rbf", "sum", "circuit", "landmarks", "profile"],
+)
+def test_a_classifier_reloads_to_the_same_numbers(tmp_path, repository, make):
+    (ring := tmp_path / "ring.toml").write_text((repository / "backends/ring.toml").read_text())
+    fitted = KernelSVC(make(ring), 10, decision_function_shape="ovo").fit(X[:40], Y[:40])
+    labels, values = fitted.predict(X), fitted.decision_function(X)
+    save_model(fitted, tmp_path / "m")
+    ring.unlink()
+    model = load_model(tmp_path / "m")
+    np.testing.assert_allclose(model.pair_values(X), values, atol=1e-9)
+    assert (model.predict(X) == labels).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (SVC(), "not a SVC"),
+        (KernelSVC(lambda a, b: a @ b.T), "cannot hold a function"),
+        (KernelSVC(QuantumKernel(HE2(2, 1), Shots(256))), "without a seed"),
+    ],
+)
+def test_what_would_not_reload_is_not_saved(tmp_path, model, cause):
+    with pytest.raises(InputError, match=cause):
+        save_model(model.fit(X, Y), tmp_path / "m")
+    assert not [*tmp_path.iterdir()]
+
+
+def test_files_of_format_1_still_open():
+    # Its envelope is the box |e11|, |e22| <= 0.01 and |g12| <= 0.02, with a bound at 0.8 of it.
+    box = load_model(HERE / "criterion-format-1.qkfail")
+    loads = [[0.005, 0.001, 0], [0, -0.001, -0.08]]
+    np.testing.assert_allclose(box.reserve_factor(loads), [2, 0.25])
+    np.testing.assert_allclose(box.reserve_factor(loads, 0.95), [1.6, 0.2])
+    # This one was fitted to whether a + b exceeds 2.5, with a circuit from an OpenQASM file.
+    sums = load_model(HERE / "classifier-format-1.qkfail")
+    assert sums.predict([[0.5, 1], [2, 1.5], [1.8, 0.2]]).tolist() == ["low", "high", "low"]
+
+
+def altered(file, header=(), **arrays):
+    with ZipFile(HERE / "criterion-format-1.qkfail") as old, ZipFile(file, "w") as new:
+        new.writestr("model.json", json.dumps(json.loads(old.read("model.json")) | dict(header)))
+        for name in old.namelist()[1:]:
+            np.save(buffer := io.BytesIO(), arrays.get(name[:-4], np.load(old.open(name))))
+            new.writestr(name, buffer.getvalue())
+
+
+def test_unusable_files(tmp_path):
+    file, whole = tmp_path / "m", (HERE / "criterion-format-1.qkfail").read_bytes()
+    cases = [
+        (lambda: altered(file, {"qkfail_model_format": 2}), "newer format 2"),
+        (lambda: altered(file, {"kind": "other"}), "damaged"),
+        (lambda: altered(file, scale=np.ones(2)), "damaged"),
+        (lambda: altered(file, usage=np.full((6, 2, 2), np.nan)), "damaged"),
+        (lambda: altered(file, scale=np.array([print] * 3)), "damaged"),
+        (lambda: file.write_text("e11,e22,g12\n"), "not a model file"),
+        (lambda: ZipFile(file, "w").close(), "not a model file"),
+        (file.unlink, "No such file"),
+    ]
+    cases += [
+        (lambda n=n: file.write_bytes(whole[:n]), "truncated") for n in range(40, len(whole), 97)
+    ]
+    for spoil, cause in cases:
+        spoil()
+        with pytest.raises(InputError, match=cause):
+            load_model(file)

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+
+from qkfail.errors import InputError
+from qkfail.files import read_labelled_table, read_load_cases
+from qkfail.files.cells import BLOCK
+from qkfail.files.strains import labelled_strains
+from qkfail.files.units import Convention
+from qkfail.laminate import load_open_hole
+
+X = np.array([[0.004, -0.001, 0.006], [0, 0.002, -0.003], [0, 0, 0]])
+PERCENT = Convention(("e11", "e22", "e12"), "percent", "tensor")
+UNSTATED = Convention(("e11", "e22", "e12"), "strain", None)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(header, rows):
+        lines = [header, *(",".join(map(str, row)) for row in rows)]
+        (tmp_path / "t.csv").write_text("\n".join(lines))
+        return tmp_path / "t.csv"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("header", "factors", "options"),
+    [
+        ("e11,e22,g12", 1, {}),
+        ("Eps1,Eps2,2*Eps12", 1, {}),
+        ("e11 [%],e22 (percent),gamma_12 %", 100, {}),
+        ("e11 [µε],e22_microstrain,g12 in ue", 1e6, {}),
+        ("e11 [%],e22 [-],g12 [um/m]", [100, 1, 1e6], {}),
+        ("e11,e22,g12", 1e6, {"unit": "microstrain"}),
+        ("e11,e22,e12 (tensor)", [1, 1, 0.5], {}),
+        ("e11 [%],e22 [%],e12 [%] (engineering)", 100, {}),
+        ("e11,e22,eps12", [1, 1, 0.5], {"shear": "tensor"}),
+        ("E11,E22,E12", [100, 100, 50], {"training": PERCENT}),
+        ("e11,e22,g12", 1, {"training": PERCENT}),
+        ("e11,e22,e12", 1, {"training": UNSTATED}),
+    ],
+)
+def test_stated_conventions_are_converted(save, header, factors, options):
+    np.testing.assert_allclose(read_load_cases(save(header, X * factors), **options).X, X)
+
+
+@pytest.mark.parametrize(
+    ("header", "factors", "options", "cause"),
+    [
+        ("e11,e22,g12", 100, {}, "row 3, column 'g12': -0.3 .* implausibly large"),
+        ("e11,e22,g12", 1e6, {"unit": "percent"}, "implausibly large in percent"),
+        ("e11 [%],e22 [%],g12 [%]", 1, {}, "row 2, column 'g12 .* implausibly small"),
+        ("e11,e22,g12", 100, {"unit": "microstrain"}, "implausibly small in microstrain"),
+        ("e11,e22,e12", 5, {"training": PERCENT}, "implausibly small in percent"),
+        ("e11 [%],e22,g12", 100, {}, "'e22' has no unit"),
+        ("e11 [%],e22,g12", 100, {"unit": "strain"}, "says percent, but --unit"),
+        ("e11 [MPa],e22,g12", 1, {}, "unknown unit"),
+        ("e11,e22,eps12", 1, {}, "--shear engineering or --shear tensor"),
+        ("e11,e22,g12", 1, {"shear": "tensor"}, "says engineering shear, but"),
+        ("e11,e22,g12", 1, {"training": UNSTATED}, "fit it again with --shear"),
+        ("e11,e22,x", 1, {}, "no column for the strain g12"),
+    ],
+)
+def test_doubt_is_refused(save, header, factors, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read_load_cases(save(header, X * factors), **options)
+
+
+def test_one_huge_load_and_shear_that_is_zero_leave_no_doubt(save):
+    rows = [[0.001, 0, 0], [0.002, 0, 0], [8, 0, 0]]
+    assert read_load_cases(save("e11,e22,e12", rows)).X.tolist() == rows
+
+
+def test_rows_of_the_published_histories_settle_their_shear(save):
+    rows = load_open_hole(seed=5).X.round(7)
+    assert read_load_cases(save("eps11,eps22,eps12", rows)).convention.shear == "engineering"
+    with pytest.raises(InputError, match="--shear"):
+        read_load_cases(save("eps11,eps22,eps12", rows * [1, 1, 0.5]))
+
+
+def test_a_fault_is_found_in_any_block_of_a_long_table(save):
+    rows = [[0.001, 0, i * 1e-9] for i in range(2 * BLOCK)]
+    assert read_load_cases(save("e11,e22,g12", rows)).X.tolist() == rows
+    rows[BLOCK + 5][1] = "high"
+    with pytest.raises(InputError, match=f"row {BLOCK + 7}, column 'e22': 'high'"):
+        read_load_cases(save("e11,e22,g12", rows))
+
+
+@pytest.fixture
+def labelled(save):
+    def read(safe, failed, stated=None, size=1):
+        rows = [[*(size * k * x), (safe, failed)[k - 1]] for x in X[:2] for k in (1, 2)]
+        table = read_labelled_table(save("e11,e22,g12,failed", rows))
+        return labelled_strains(table, None, None, stated)[1].tolist()
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        (0, 1),
+        (-1, "+1"),
+        ("FALSE", "true"),
+        ("safe", "Failed"),
+        (1, -1, "-1"),
+        ("ok", "bad", "BAD"),
+    ],
+)
+def test_labels(labelled, labels):
+    assert labelled(*labels) == [False, True] * 2
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        ((1, -1), "smallest loads are the failed ones.*--failed=-1"),
+        ((0, 1, "0"), "smallest loads"),
+        (("ok", "bad"), "name the failed one with --failed"),
+        ((0, 1, "2"), "'2' is neither"),
+        ((0, 1, None, 1e-3), "implausibly small"),
+    ],
+)
+def test_doubtful_labels(labelled, labels, cause):
+    with pytest.raises(InputError, match=cause):
+        labelled(*labels)
