@@ -6,10 +6,14 @@ from typing import Annotated
 
 import typer
 
+from qkfail.cli.fit import fit
 from qkfail.cli.gram import gram
 from qkfail.cli.jobs import jobs
+from qkfail.cli.label import label
 from qkfail.cli.messages import BAD_INPUT, FAILED, PENDING, with_flags
 from qkfail.cli.plan import plan
+from qkfail.cli.plot import plot
+from qkfail.cli.predict import predict
 from qkfail.cli.simulate import simulate
 from qkfail.cli.study import study
 from qkfail.errors import InputError, PendingError, QkfailError
@@ -21,6 +25,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(study)
+app.command()(fit)
+app.command()(predict)
+app.command()(plot)
+app.command()(label)
 app.command()(gram)
 app.command()(plan)
 app.command()(jobs)

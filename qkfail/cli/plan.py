@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from qkfail.cli import options
+from qkfail.cli import options, reading
+from qkfail.cli.fit import prepared_fit
 from qkfail.cli.gram import chosen_kernel, chosen_points
 from qkfail.errors import InputError
 
@@ -19,6 +20,8 @@ _OF_A_STUDY = {"data", "label", "group", "jobs", "open_report"}
 _OF_A_MATRIX = {"kernel", "stderr", "against", "features", "scale", "bandwidth", "seed"}
 _OF_A_MATRIX |= {"theta_seed", "align"}
 _OF_AN_ALIGNMENT = {"steps", "batch_size", "restarts", "method"}
+_OF_A_FIT = {"symmetry", "unit", "shear", "failed", "cell", "rule", "threshold"}
+_NOT_OF_A_FIT = {"data", "jobs", "open_report", "stderr", "against", "scale", "bandwidth", "align"}
 _BUDGETS = {"seconds", "total_shots"}
 
 
@@ -59,6 +62,14 @@ def plan(
     group: options.Group = None,
     jobs: options.Jobs = None,
     open_report: options.Open = None,
+    fit: Annotated[bool, typer.Option("--fit", help="Price qkfail fit on TABLE.")] = False,
+    symmetry: reading.Symmetry = None,
+    unit: reading.Unit = None,
+    shear: reading.Shear = None,
+    failed: reading.Failed = None,
+    cell: reading.Cell = None,
+    rule: reading.Rule = None,
+    threshold: reading.Threshold = None,
     align: Annotated[bool, typer.Option("--align", help="Price an alignment on TABLE.")] = False,
     steps: Annotated[int | None, _count("Its steps.  [default: 500]")] = None,
     batch_size: Annotated[int | None, _count("Its rows in a step.  [default: 5]")] = None,
@@ -69,9 +80,8 @@ def plan(
 ) -> None:
     """Price a run on a device, and send nothing.
 
-    Write plan in place of gram or study, with the same options. A fit costs its training matrix,
-    and predictions their rows --against it. The defaults are the open-hole data and ibm:fez:1024.
-    A known device needs no account.
+    Write plan in place of gram or study, or plan --fit in place of fit, with the same options. The
+    defaults are the open-hole data and ibm:fez:1024. A known device needs no account.
     """
     from qkfail.cli import plan_text
     from qkfail.cli.watch import ledger_of, watching
@@ -80,10 +90,12 @@ def plan(
     from qkfail.experiments.study import built_in_studies
 
     subject = subject or ("quick" if data else str(OPEN_HOLE))
-    is_study = subject in built_in_studies() or subject.lower().endswith(".toml")
-    _refuse(
-        context, _OF_A_MATRIX if is_study else _OF_A_STUDY, "a study" if is_study else "a table"
-    )
+    is_study = not fit and (subject in built_in_studies() or subject.lower().endswith(".toml"))
+    if fit:
+        _refuse(context, _NOT_OF_A_FIT, "a fit")
+    else:
+        _refuse(context, _OF_A_FIT, "anything but --fit")
+        _refuse(context, *((_OF_A_MATRIX, "a study") if is_study else (_OF_A_STUDY, "a table")))
     if align:
         _refuse(context, {"against", *_BUDGETS}, "an alignment")
     else:
@@ -91,7 +103,10 @@ def plan(
     if seconds is not None:
         _refuse(context, {"total_shots"}, "a budget in --seconds")
 
-    matrices, measuring = (_of_study if is_study else _of_table)(context, subject)
+    kind = "fit" if fit else "study" if is_study else "gram"
+    matrices, measuring = {"fit": _of_fit, "study": _of_study, "gram": _of_table}[kind](
+        context, subject
+    )
     with watching(ledger_of(matrices[0].kernel.backend)):
         if align:
             given = {name: context.params[name] for name in _OF_AN_ALIGNMENT}
@@ -101,7 +116,7 @@ def plan(
             typer.echo(plan_text.price(matrices))
         else:
             found = fit_to_budget(matrices, measuring, seconds, total_shots)
-            command = _command(context, "study" if is_study else "gram", subject, found.measuring)
+            command = _command(context, kind, subject, found.measuring)
             typer.echo(plan_text.recommendation(matrices, found, command))
 
 
@@ -117,6 +132,17 @@ def _of_table(context: typer.Context, table: str) -> "tuple[list[Matrix], Measur
     assert isinstance(kernel, QuantumKernel)
     points = chosen_points(context, kernel, Path(table))
     return [Matrix(name, kernel, points.X, points.training)], measuring
+
+
+def _of_fit(context: typer.Context, data: str) -> "tuple[list[Matrix], Measuring]":
+    from qkfail.experiments.pricing import DEFAULT_DEVICE, Matrix
+    from qkfail.kernels import QuantumKernel
+
+    measuring = options.measuring(context).by_default(backend=DEFAULT_DEVICE)
+    job = prepared_fit(context, Path(data), measuring)
+    assert isinstance(job.kernel, QuantumKernel)  # a classical one refuses the backend
+    points = job.points()
+    return [Matrix(context.params["kernel"] or "HE2", job.kernel, points, points)], measuring
 
 
 def _of_study(context: typer.Context, name: str) -> "tuple[list[Matrix], Measuring]":
@@ -155,10 +181,11 @@ def _refuse(context: typer.Context, names: Collection[str], subject: str) -> Non
 
 
 def _command(context: typer.Context, command: str, subject: str, measuring: "Measuring") -> str:
-    values = context.params | vars(measuring) | dict.fromkeys(_BUDGETS)
+    values = context.params | vars(measuring) | dict.fromkeys(_BUDGETS) | {"fit": False}
     values["packed"] = bool(measuring.packed)
-    if command == "gram" and values["out"] is None:
-        names = (f"K{number or ''}.npy" for number in range(10**6))
+    if command != "study" and values["out"] is None:
+        pattern = "K{}.npy" if command == "gram" else "model{}.qkfail"
+        names = (pattern.format(number or "") for number in range(10**6))
         values["out"] = next(name for name in names if not Path(name).exists())
     words = [word for words in _flags(context, values).values() for word in words]
     return shlex.join(["qkfail", command, subject, *words])

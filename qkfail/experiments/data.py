@@ -1,4 +1,4 @@
-"""The `[data]` section of a study: the built-in open-hole data, or a user's table."""
+"""The `[data]` section of a study: the built-in data, or a user's table or histories."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +8,13 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from qkfail.errors import InputError
-from qkfail.files import positive_class, read_labelled_table
-from qkfail.laminate import load_open_hole
+from qkfail.files import LabelledTable, positive_class, read_histories, read_labelled_table
+from qkfail.files.histories import holds_histories
+from qkfail.laminate import open_hole_histories, sample_histories
 from qkfail.settings import RelativePath, Section
 
 _TABLE_KEYS = {"label", "features", "group"}
-_OPEN_HOLE_KEYS = {"rule", "threshold", "per_path", "recipe"}
+_HISTORY_KEYS = {"rule", "threshold", "per_path", "recipe"}
 
 
 class DataSettings(Section):
@@ -26,20 +27,26 @@ class DataSettings(Section):
     per_path: int | None = None
     recipe: str | None = None
 
+    @property
+    def is_histories(self) -> bool:
+        return self.table is None or holds_histories(self.table)
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         given = set(self.model_dump(exclude_none=True))
-        if self.table is None and (stray := given & _TABLE_KEYS):
+        if self.is_histories and (stray := given & _TABLE_KEYS):
             raise ValueError(f"{min(stray)!r} names a column, so it needs a 'table'")
-        if self.table is not None and (stray := given & _OPEN_HOLE_KEYS):
-            raise ValueError(f"{min(stray)!r} applies to the built-in data, not to a 'table'")
+        if not self.is_histories and (stray := given & _HISTORY_KEYS):
+            raise ValueError(
+                f"{min(stray)!r} applies to the built-in data or histories, not to a 'table'"
+            )
         return self
 
     def overridden(self, table: Path | None, label: str | None, group: str | None) -> Self:
         """These settings with another table (and none of the old one's columns) or columns."""
         base = self if table is None else type(self)().model_copy(update={"table": table})
         columns = {k: v for k, v in {"label": label, "group": group}.items() if v is not None}
-        if columns and base.table is None:
+        if columns and base.is_histories:
             raise InputError(f"--{min(columns)} names a column of your table, so it needs --data")
         return base.model_copy(update=columns)
 
@@ -61,18 +68,23 @@ class Dataset:
 
 
 def load_dataset(settings: DataSettings, seed: int) -> Dataset:
-    groups: np.ndarray | None
-    if settings.table is None:
-        options = settings.model_dump(include=_OPEN_HOLE_KEYS, exclude_none=True)
-        data = load_open_hole(seed, **options)
-        X, labels, groups = data.X, np.where(data.failed, "failed", "safe"), data.paths
-        name, features = "open-hole plate", ["e11", "e22", "g12"]
-    else:
+    source = settings.table
+    if source is not None and not settings.is_histories:
         table = read_labelled_table(
-            settings.table, label=settings.label, features=settings.features, group=settings.group
+            source, label=settings.label, features=settings.features, group=settings.group
         )
-        X, labels, groups = table.X, table.y, table.groups
-        name, features = settings.table.name, list(table.feature_names)
+        return dataset_of(source.name, table)
+    histories = open_hole_histories() if source is None else read_histories(source).histories
+    options = settings.model_dump(include=_HISTORY_KEYS, exclude_none=True)
+    data = sample_histories(histories, seed, **options)
+    labels = np.where(data.failed, "failed", "safe")
+    table = LabelledTable(data.X, labels, data.paths, ("e11", "e22", "g12"), "failed", "path")
+    name = "open-hole plate" if source is None else source.resolve().name
+    return dataset_of(name, table, built_in=source is None)
+
+
+def dataset_of(name: str, table: LabelledTable, built_in: bool = False) -> Dataset:
+    X, labels, groups = table.X, table.y, table.groups
     classes, y = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise InputError(f"the {name} data has only one class, {str(classes[0])!r}")
@@ -84,8 +96,8 @@ def load_dataset(settings: DataSettings, seed: int) -> Dataset:
         classes=[str(label) for label in classes],
         positive=None if positive is None else classes.tolist().index(positive),
         groups=None if groups is None else np.unique(groups, return_inverse=True)[1],
-        feature_names=features,
-        built_in=settings.table is None,
+        feature_names=list(table.feature_names),
+        built_in=built_in,
     )
 
 

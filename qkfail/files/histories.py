@@ -42,7 +42,7 @@ _MOST_STRAIN = 1.0
 
 @dataclass(frozen=True, eq=False)
 class Histories:
-    """The `histories` in order of name, a hash of their files, and the files that were not read."""
+    """The `histories` in order of name, a hash of their files, and the text files left out."""
 
     histories: tuple[History, ...]
     sha256: str
@@ -77,7 +77,7 @@ def read_histories(
     with naming(path):
         for name, content in _files(Path(path)):
             if content is None:
-                passed_over.append(name)
+                passed_over += [name] * (name.suffix.lower() in _SUFFIXES)
                 continue
             try:
                 with naming(name):

@@ -41,10 +41,13 @@ def test_comments_separators_and_stray_files(pack):
     strays = {
         "README.txt": "About",
         "labelled.csv": "e11,e22,g12,failed\n0.001,0,0,0\n",
-        "specimen.json": "{}",
         "summary.tsv": "run\tseconds\na\t3\n",
     }
-    found = read_histories(pack(histories | strays | {"__MACOSX/a.txt": "?", "._a.txt": "?"}))
+    found = read_histories(
+        pack(
+            histories | strays | dict.fromkeys(["__MACOSX/a.txt", "._a.txt", "specimen.json"], "?")
+        )
+    )
     assert [history.name for history in found.histories] == [*"abc"]
     assert sorted(found.passed_over) == [*strays]
     for history in found.histories:

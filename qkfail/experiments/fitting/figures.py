@@ -1,0 +1,211 @@
+"""Pictures of a failure envelope, and of the stiffness along one load path."""
+
+import os
+from collections.abc import Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from qkfail.errors import InputError
+from qkfail.experiments import style
+from qkfail.files import CriterionModel, write_atomically
+from qkfail.files.export import check_output
+from qkfail.files.model_files import as_model
+from qkfail.laminate import History, failure_strain, stiffness_ratio
+from qkfail.laminate.envelope import as_strains
+from qkfail.laminate.history import strained
+
+SUFFIXES = (".png", ".svg", ".pdf")
+_NAMES = ("e11", "e22", "g12")
+_PLANES = {2: (0, 1), 1: (0, 2), 0: (1, 2)}  # the strain that is zero, and the two that are drawn
+_NEAR_PLANE, _MOST_STRETCH = np.sin(np.radians(10)), 0.2
+_MOST_CASES, _MOST_NAMED, _FURTHEST = 2000, 12, 1.6
+File = str | os.PathLike[str] | None
+
+
+def plot_envelope(
+    model: Any,
+    loads: ArrayLike | None = None,
+    names: Sequence[str] | None = None,
+    *,
+    confidence: float | None = None,
+    file: File = None,
+) -> Figure:
+    """Three slices through zero load, with the bound at `confidence` (0.95 where there is one).
+
+    Each of the `loads` is turned into the nearest slice, and keeps its reserve factor there.
+    """
+    if not isinstance(model := as_model(model), CriterionModel):
+        raise InputError("an ordinary classifier has no envelope to draw")
+    confidence = model.supported(0.95) if confidence is None else confidence
+    labels = (*_NAMES[:2], "g12" if model.convention.shear else model.convention.headers[2])
+    cases = np.empty((0, 3)) if loads is None else as_strains(loads)
+    if names is not None and len(names) != len(cases):
+        raise InputError(f"there are {len(cases)} loads but {len(names)} names")
+    factors = model.reserve_factor(cases) if len(cases) else np.empty(0)
+    worst = factors.argsort(kind="stable")[:_MOST_CASES]
+    nearest = np.abs(cases[worst] / model.envelope.scale)[:, ::-1].argmin(axis=1)
+    with style.figure_style(outline_text=True):
+        figure = Figure(figsize=(1.3 * style.WIDTH, 6), layout="constrained")
+        panels = figure.subplots(1, 3)
+        for place, (panel, (zero, axes)) in enumerate(zip(panels, _PLANES.items(), strict=True)):
+            _draw_slice(panel, model, zero, confidence)
+            _draw_data(panel, model, zero)
+            mine = worst[nearest == place]
+            named = (
+                {i: str(names[i]) for i in worst[:_MOST_NAMED].tolist()}
+                if names is not None
+                else {}
+            )
+            _draw_cases(panel, model, zero, cases[mine], [named.get(i) for i in mine])
+            panel.set(xlabel=f"{labels[axes[0]]} (%)", ylabel=f"{labels[axes[1]]} (%)")
+            panel.set_title(f"{labels[zero]} = 0")
+            panel.grid(True, axis="both")
+            panel.locator_params(nbins=6, steps=[1, 2, 5, 10])
+            panel.margins(0.08)
+        entries: dict[str, Any] = {}
+        for panel in panels:
+            entries |= dict(zip(*panel.get_legend_handles_labels()[::-1], strict=True))
+        style.add_legend(figure, list(entries.values()), list(entries))
+        caption = (
+            "Points keep their reserve factor when turned into a slice. Data: within 10° of it."
+        )
+        if len(cases):
+            some = f"the worst {len(worst):,} of " * (len(worst) < len(cases))
+            caption += f" Load cases: {some}{len(cases):,}, each in its nearest slice."
+        figure.suptitle(caption, x=0.005, ha="left", fontsize=12, color=style.GREY)
+        return _saved(figure, file)
+
+
+def _draw_slice(panel: Axes, model: CriterionModel, zero: int, confidence: float | None) -> None:
+    angles, axes = np.linspace(0, 2 * np.pi, 721), list(_PLANES[zero])
+    rays = np.zeros((len(angles), 3))
+    rays[:, axes] = np.column_stack([np.cos(angles), np.sin(angles)]) * model.envelope.scale[axes]
+    factor, is_edge = model.margins(rays)
+    outline = 100 * rays[:, axes] * factor[:, None]
+    if confidence is not None:
+        inner = outline * model.envelope.allowance(confidence)
+        label = f"Down to the {100 * confidence:g}% bound"
+        panel.fill(
+            *np.vstack([outline, inner[::-1]]).T, color=style.SKY, alpha=0.35, lw=0, label=label
+        )
+    for shown, dashes, label in (~is_edge, "-", "Envelope"), (is_edge, ":", "Edge of the data"):
+        if shown.any():
+            line = np.where((shown | np.roll(shown, 1))[:, None], outline, np.nan)
+            panel.plot(*line.T, dashes, color=style.BLUE, label=label)
+
+
+def _draw_data(panel: Axes, model: CriterionModel, zero: int) -> None:
+    for points, marker, fill, label in (
+        (model.failures, "o", style.INK, "Data: failure"),
+        (model.last_safe, "o", "none", "Data: safe, no failure seen"),
+        (model.first_failed, "x", style.INK, "Data: failed, no safe row"),
+    ):
+        scaled = points / model.envelope.scale
+        near = np.abs(scaled[:, zero]) < _NEAR_PLANE * np.linalg.norm(scaled, axis=1)
+        if not near.any():
+            continue
+        flat, stretch, _ = _turned(model, zero, points[near])
+        # Where the envelope changes fast across the slice, a turned point would mislead.
+        if len(drawn := (flat * stretch[:, None])[np.abs(stretch - 1) < _MOST_STRETCH]):
+            panel.plot(*drawn.T, marker, color=style.INK, mfc=fill, ms=4.5, label=label)
+
+
+def _draw_cases(
+    panel: Axes, model: CriterionModel, zero: int, cases: np.ndarray, names: list[str | None]
+) -> None:
+    if not len(cases):
+        return
+    flat, stretch, factor = _turned(model, zero, cases)
+    is_far, extent = factor < 1 / _FURTHEST, np.abs(cases / model.envelope.scale).max(axis=1)
+    stretch[is_far] = np.maximum(
+        _FURTHEST * factor[is_far] * stretch[is_far], 1 / extent[is_far].clip(min=1)
+    )
+    drawn = flat * stretch[:, None]
+    for shown, marker, colour, label in (
+        (factor > 1, "s", style.GREEN, "Load case: safe"),
+        ((factor <= 1) & ~is_far, "X", style.VERMILION, "Load case: failed"),
+        (is_far, "*", style.VERMILION, "Load case: failed by far, not to scale"),
+    ):
+        if shown.any():
+            size = (9 if len(cases) < 100 else 4) * (1.5 if marker == "*" else 1)
+            panel.plot(
+                *drawn[shown].T, marker, color=colour, mec="white", mew=0.5, ms=size, label=label
+            )
+    for point, name in zip(drawn, names, strict=True):
+        if name:
+            side, offset = ("right", -6) if point[0] > 0 else ("left", 6)
+            where = {"xytext": (offset, 6), "textcoords": "offset points", "ha": side}
+            box = {"color": "white", "alpha": 0.8, "lw": 0, "pad": 1}
+            panel.annotate(name[:20], tuple(point), fontsize=11, bbox=box, **where)  # type: ignore[arg-type]
+
+
+def _turned(model: CriterionModel, zero: int, points: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The points in the slice, in percent; the stretch that keeps their reserve factors; those."""
+    flat, factor = points * (np.arange(3) != zero), model.reserve_factor(points)
+    with np.errstate(invalid="ignore"):  # zero load
+        stretch = np.nan_to_num(model.reserve_factor(flat) / factor)
+    return 100 * flat[:, list(_PLANES[zero])], stretch, factor
+
+
+def plot_stiffness(
+    history: History, rule: str = "minimum", threshold: float = 0.9, *, file: File = None
+) -> Figure:
+    """The stresses and the stiffness ratio along one load path, with its failure point."""
+    failure, ratio = failure_strain(history, rule, threshold), stiffness_ratio(history, rule)
+    lead = int(np.abs(history.strains).max(axis=0).argmax())
+    strain = 100 * np.abs(history.strains[:, lead])
+    is_sheared = strained(history.strains)[:, 2].any()  # otherwise its stress may be round-off
+    with style.figure_style(outline_text=True):
+        figure = style.new_figure(4.8)
+        stresses, stiffness = figure.subplots(1, 2, sharex=True)
+        for k, name in enumerate(("s11", "s22", "s12")[: 2 + is_sheared]):
+            values = np.append(0, history.stresses[:, k])
+            stresses.plot(
+                np.append(0, strain),
+                values,
+                ("-", "--", "-.")[k],
+                color=(style.BLUE, style.GREEN, style.ORANGE)[k],
+                label=name,
+            )
+        stiffness.plot(np.append(0, strain), np.append(1, ratio), color=style.INK)
+        stiffness.axhline(
+            threshold, color=style.GREY, lw=1.2, ls="--", label=f"Threshold, {threshold:g}"
+        )
+        outcome = "no failure"
+        if failure is not None:
+            at = 100 * abs(failure[lead])
+            stresses.axvline(at, color=style.VERMILION, lw=1.2)
+            stiffness.plot(at, threshold, "o", color=style.VERMILION, ms=9, label="Failure")
+            parts = (
+                f"{name} = {100 * value:z.3f}%" for name, value in zip(_NAMES, failure, strict=True)
+            )
+            outcome = f"fails at {', '.join(parts)}"
+        stresses.set(xlabel=f"|{_NAMES[lead]}| (%)", ylabel="Stress")
+        stiffness.set(xlabel=f"|{_NAMES[lead]}| (%)", ylabel=f"Stiffness ratio ({rule} rule)")
+        figure.suptitle(
+            f"{history.name[:40]}: {outcome}", x=0.005, ha="left", fontsize=13, weight="bold"
+        )
+        handles, labels = (
+            a + b
+            for a, b in zip(
+                stresses.get_legend_handles_labels(),
+                stiffness.get_legend_handles_labels(),
+                strict=True,
+            )
+        )
+        return _saved(style.add_legend(figure, handles, labels, 5), file)
+
+
+def _saved(figure: Figure, file: File) -> Figure:
+    if file is not None:
+        check_output(Path(file), [], SUFFIXES)
+        buffer = BytesIO()
+        figure.savefig(buffer, format=Path(file).suffix[1:].lower(), dpi=130)
+        write_atomically(file, buffer.getvalue())
+    return figure

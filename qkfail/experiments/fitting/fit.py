@@ -1,0 +1,126 @@
+"""Fit a failure criterion to strains, or an ordinary classifier to any other table."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qkfail.errors import InputError
+from qkfail.experiments.choices import Measuring, make_kernel
+from qkfail.experiments.fitting.source import OPEN_HOLE, OtherData, Reading, StrainData, read_data
+from qkfail.files import ClassifierModel, CriterionModel
+from qkfail.files.sheet import naming
+from qkfail.kernels import Kernel
+from qkfail.laminate import FailureCriterion
+from qkfail.laminate.problem import Problem
+
+if TYPE_CHECKING:
+    from qkfail.experiments.fitting.classifier import ClassifierJob
+
+_WIDTH, _DEPTH = 6, 3  # of an ordinary classifier's circuit
+_FEW_ROWS = 20  # of a class: with fewer, a fifth cannot be spared
+
+
+@dataclass(frozen=True, eq=False)
+class CriterionJob:
+    data: StrainData
+    kernel: Kernel
+    symmetry: str | None
+
+    def points(self) -> np.ndarray:
+        """Those of the one matrix that a measured kernel pays for."""
+        data = self.data
+        problem = Problem(
+            FailureCriterion(self.kernel, self.symmetry), data.X, data.failed, data.paths
+        )
+        return problem.settings()[0] * problem.samples.points
+
+    def run(self) -> tuple[CriterionModel, list[str]]:
+        data = self.data
+        fitted = FailureCriterion(self.kernel, self.symmetry).fit(data.X, data.failed, data.paths)
+        model = CriterionModel.of(fitted, data.convention, data=data.origin)
+        held_out, symmetry = fitted.held_out_, f", {self.symmetry}" * bool(self.symmetry)
+        lines = [
+            f"Failure criterion from {len(data.X):,} rows on {len(fitted.rays_):,} load paths"
+            f"{symmetry}.",
+            *data.notes,
+        ]
+        if len(held_out.errors):
+            lines.append(
+                f"Held-out error of the failure strain, on {len(held_out.errors):,} paths: median "
+                f"{held_out.median:.1%}, and at most {max(held_out.worst_overestimate, 0):.1%} too "
+                "high."
+            )
+        elif self.kernel.is_exact and min(data.failed.sum(), (~data.failed).sum()) >= _FEW_ROWS:
+            model.provenance["held_out_rows_wrong"] = wrong = self._share_wrong()
+            lines.append(f"Held-out error: {wrong:.1%} of a fifth of the rows get the wrong label.")
+        else:
+            lines.append("There is no held-out error, since no path has both safe and failed rows.")
+        lines.append(
+            f"The 95% bound is {model.envelope.allowance(0.95):.2f} times the reserve factor."
+            if model.supported(0.95)
+            else "There is no 95% bound: that needs 19 paths with both safe and failed rows."
+        )
+        return model, lines
+
+    def _share_wrong(self) -> float:
+        """For scattered rows, which give no failure strain to compare with."""
+        X, failed, paths = self.data.X, self.data.failed, self.data.paths
+        names, path = np.unique(np.arange(len(X)) if paths is None else paths, return_inverse=True)
+        held = np.random.default_rng(0).permutation(len(names))[path] % 5 == 0
+        rest = FailureCriterion(self.kernel, self.symmetry)
+        rest.fit(X[~held], failed[~held], None if paths is None else paths[~held])
+        return float((rest.predict(X[held]) != failed[held]).mean())
+
+
+def prepare_fit(
+    source: Path,
+    reading: Reading,
+    measuring: Measuring,
+    kernel: str | None = None,
+    symmetry: str | None = None,
+    *,
+    seed: int | None = None,
+    theta_seed: int = 0,
+) -> "CriterionJob | ClassifierJob":
+    """Read and check everything. Nothing is measured yet."""
+    data = read_data(source, reading)
+    if isinstance(data, OtherData):
+        from qkfail.experiments.fitting.classifier import ClassifierJob
+
+        if symmetry:
+            raise InputError(f"--symmetry needs the strains e11, e22 and g12, which {source} lacks")
+        name = kernel or f"he2:{_WIDTH}x{max(_DEPTH, -(-data.table.X.shape[1] // _WIDTH))}"
+        return ClassifierJob(data, make_kernel(name, measuring, theta_seed=theta_seed, seed=seed))
+    with naming(source):
+        usual: Any = Problem(
+            FailureCriterion(None, symmetry), data.X, data.failed, data.paths
+        ).kernel
+    name = kernel or f"he2:{usual.embedding.width}x{usual.embedding.depth}"
+    return CriterionJob(
+        data, make_kernel(name, measuring, theta_seed=theta_seed, seed=seed), symmetry
+    )
+
+
+def fit_model(
+    data: str | Path = OPEN_HOLE,
+    kernel: str | None = None,
+    symmetry: str | None = None,
+    *,
+    seed: int | None = None,
+    theta_seed: int = 0,
+    **options: Any,
+) -> CriterionModel | ClassifierModel:
+    """As `qkfail fit`. `options` takes the fields of `Reading` and of `Measuring`."""
+    reading = Reading(**{field.name: options.pop(field.name, None) for field in fields(Reading)})
+    job = prepare_fit(
+        Path(data),
+        reading,
+        Measuring(**options),
+        kernel,
+        symmetry,
+        seed=seed,
+        theta_seed=theta_seed,
+    )
+    return job.run()[0]

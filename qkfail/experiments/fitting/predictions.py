@@ -1,0 +1,92 @@
+"""A user's table with a model's answers beside it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from qkfail.files import ClassifierModel, CriterionModel, read_load_cases
+from qkfail.files.export import OutColumn
+from qkfail.files.sheet import Column, Sheet, match_key
+from qkfail.files.tables import read_sheet_points
+
+DEFAULT_CONFIDENCE = 0.95
+# Six digits are printed, and no factor may be rounded onto 1 or across it.
+_MOST_FAILED, _LEAST_SAFE = 0.999999, 1.00001
+_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True)
+class Predictions:
+    columns: list[OutColumn]
+    notes: list[str]
+
+
+def predict_failure(
+    model: CriterionModel,
+    table: Path,
+    confidence: float | None,
+    unit: str | None,
+    shear: str | None,
+) -> Predictions:
+    if confidence is None:
+        confidence = model.supported(DEFAULT_CONFIDENCE)
+    allowance = None if confidence is None else model.envelope.allowance(confidence)
+    cases = read_load_cases(table, model.convention, unit=unit, shear=shear)
+    margins = model.margins(cases.X)
+    factor, failed = margins.reserve_factor, margins.failed
+    answers = [
+        OutColumn("failed", _flags(failed), True),
+        OutColumn("reserve_factor", _factors(factor), True),
+        OutColumn("is_lower_bound", _flags(margins.is_lower_bound), True),
+    ]
+    worst = int(factor.argmin())
+    notes = [
+        f"Read {cases.convention}.",
+        f"Failed: {failed.sum():,} of {len(failed):,}. The lowest reserve factor is "
+        f"{next(_factors(factor[[worst]]))}, in row {cases.columns[0].rows[worst]}.",
+    ]
+    if beyond := int((failed & margins.is_lower_bound).sum()):
+        notes.append(f"Of those, {beyond:,} lie beyond the data, and so are not known to be safe.")
+    if allowance is None or confidence is None:
+        notes.append("The model was fitted to too few load paths for a 95% bound.")
+    else:
+        bound = allowance * factor
+        answers.append(OutColumn(f"reserve_factor_{100 * confidence:g}", _factors(bound), True))
+        notes.append(f"Not safe at {100 * confidence:g}% confidence: {(bound <= 1).sum():,}.")
+    return _beside(cases.sheet, cases.columns, answers, notes)
+
+
+def predict_labels(model: ClassifierModel, table: Path) -> Predictions:
+    sheet, X, used = read_sheet_points(table, model.features)
+    labels = map(str, model.predict(X).tolist())
+    return _beside(sheet, list(used), [OutColumn("label", labels)], [])
+
+
+def _beside(
+    sheet: Sheet, numeric: list[Column], answers: list[OutColumn], notes: list[str]
+) -> Predictions:
+    """A user's column that is named like an answer stays, under another name."""
+    ours = {match_key(answer.name) for answer in answers}
+    taken = ours | {match_key(column.name) for column in sheet.columns}
+    kept = []
+    for column in sheet.columns:
+        name = column.name
+        if match_key(name) in ours:
+            while match_key(name) in taken:
+                name += "_input"
+            taken.add(match_key(name))
+            notes = [*notes, f"Your {column} is kept as {name!r}."]
+        kept.append(OutColumn(name, column.cells, column in numeric))
+    return Predictions(kept + answers, notes)
+
+
+def _flags(values: np.ndarray) -> Iterator[str]:
+    return map("01".__getitem__, values.tolist())
+
+
+def _factors(values: np.ndarray) -> Iterator[str]:
+    shown = np.where(values <= 1, values.clip(max=_MOST_FAILED), values.clip(min=_LEAST_SAFE))
+    for start in range(0, len(shown), _AT_ONCE):
+        yield from map("{:.6g}".format, shown[start : start + _AT_ONCE].tolist())

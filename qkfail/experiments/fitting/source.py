@@ -1,0 +1,162 @@
+"""The data to fit: histories, a table of labelled strains, or any other labelled table."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qkfail.checks import whole_number
+from qkfail.errors import InputError
+from qkfail.files import LabelledTable, read_histories, read_labelled_table
+from qkfail.files.columns import missing_strains
+from qkfail.files.histories import Histories, holds_histories
+from qkfail.files.sheet import naming
+from qkfail.files.strains import labelled_strains
+from qkfail.files.units import Convention, require_failure_sized
+from qkfail.laminate import History, LabelledStrains, failed_rows, open_hole_histories
+
+OPEN_HOLE = Path("open-hole")  # in place of a file: the built-in data
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read the data. None leaves a choice alone."""
+
+    label: str | None = None
+    features: Sequence[str] | None = None
+    group: str | None = None
+    failed: str | None = None
+    unit: str | None = None
+    shear: str | None = None
+    cell: Sequence[float] | None = None
+    rule: str | None = None
+    threshold: float | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @property
+    def labelling(self) -> dict[str, Any]:
+        given = self.given
+        return {"rule": given.get("rule", "minimum"), "threshold": given.get("threshold", 0.9)}
+
+    def refuse(self, names: Sequence[str], subject: str) -> None:
+        if stray := [name for name in names if name in self.given]:
+            raise InputError(f"--{stray[0]} does not apply to {subject}")
+
+
+@dataclass(frozen=True, eq=False)
+class StrainData:
+    X: np.ndarray
+    failed: np.ndarray
+    paths: np.ndarray | None
+    convention: Convention
+    origin: dict[str, Any]
+    notes: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class OtherData:
+    table: LabelledTable
+    origin: dict[str, Any]
+
+
+def read_data(source: Path, reading: Reading) -> StrainData | OtherData:
+    if source == OPEN_HOLE or holds_histories(source):
+        found = histories_of(source, reading)
+        rows = label_histories(found.histories, reading)
+        origin = _origin(source, found.sha256, len(rows.X), reading.given | reading.labelling)
+        if rows.failed.any():
+            with naming(source):
+                require_failure_sized(
+                    rows.X[rows.failed], Convention(unit=reading.unit or "strain")
+                )
+        return StrainData(
+            rows.X, rows.failed, rows.paths, Convention(), origin, notes_on(found, rows)
+        )
+
+    reading.refuse(("cell", "rule", "threshold"), "a table that is already labelled")
+    table = read_labelled_table(
+        source, label=reading.label, features=reading.features, group=reading.group
+    )
+    with source.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    origin = _origin(source, digest, len(table.X), reading.given)
+    missing, is_chosen = missing_strains(table.feature_columns), reading.features is not None
+    with naming(source):
+        if len(missing) == 1 and not is_chosen:
+            raise InputError(
+                f"it has two strains but no {missing[0]}: add that column, or name the --features "
+                "of an ordinary classifier"
+            )
+        if missing or (is_chosen and (len(table.feature_names) > 3 or len(set(table.y)) > 2)):
+            reading.refuse(("failed", "unit", "shear"), "an ordinary classifier")
+            return OtherData(table, origin)
+        X, failed, convention = labelled_strains(table, reading.unit, reading.shear, reading.failed)
+    notes = [f"Read {convention}, with {table.y[failed][0].item()!r} as failed."]
+    if unused := [column.name or str(column) for column in table.unused_columns]:
+        notes.append(f"Columns not used: {_some(unused)}.")
+    if convention.shear is None:
+        notes.append(
+            f"Load cases must have the same kind of shear, under the same name "
+            f"({convention.headers[2]}). To lift that limit, fit with --shear."
+        )
+    return StrainData(X, failed, table.groups, convention, origin, notes)
+
+
+def histories_of(source: Path, reading: Reading) -> Histories:
+    reading.refuse(("label", "features", "group", "failed"), "histories")
+    if source != OPEN_HOLE:
+        return read_histories(source, cell=reading.cell, unit=reading.unit, shear=reading.shear)
+    if source.exists():
+        raise InputError(
+            f"{source} names the built-in data, but also something here: give its full path"
+        )
+    reading.refuse(("cell", "unit", "shear"), "the built-in data")
+    histories = open_hole_histories()
+    content = b"".join(each.strains.tobytes() + each.stresses.tobytes() for each in histories)
+    return Histories(histories, hashlib.sha256(content).hexdigest())
+
+
+def label_histories(
+    histories: Sequence[History], reading: Reading, per_path: int | None = None
+) -> LabelledStrains:
+    """Every row, or at most `per_path` of each history, with the two on either side of failure."""
+    strains, labels = [], []
+    for history in histories:
+        failed = failed_rows(history, **reading.labelling)
+        sides = [np.flatnonzero(side) for side in (~failed, failed)]
+        if per_path is not None:
+            count = whole_number(per_path, "--per-path", minimum=2) // (2 if failed.any() else 1)
+            sides = [_spread(sides[0][::-1], count), _spread(sides[1], count)]
+        rows = np.sort(np.concatenate(sides))
+        strains.append(history.strains[rows])
+        labels.append(failed[rows])
+    paths = np.repeat([history.name for history in histories], list(map(len, labels)))
+    return LabelledStrains(np.concatenate(strains), np.concatenate(labels), paths)
+
+
+def notes_on(found: Histories, rows: LabelledStrains) -> list[str]:
+    notes = [f"Passed over: {_some(found.passed_over)}."] if found.passed_over else []
+    broken = set(rows.paths[rows.failed].tolist())
+    if unbroken := [each.name for each in found.histories if each.name not in broken]:
+        notes.append(f"Paths that end before they fail give safe rows only: {_some(unbroken)}.")
+    return notes
+
+
+def _spread(rows: np.ndarray, count: int) -> np.ndarray:
+    """Evenly, starting with the first."""
+    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).round().astype(int)]
+
+
+def _origin(source: Path, digest: str, rows: int, reading: dict[str, Any]) -> dict[str, Any]:
+    return {"name": source.resolve().name, "sha256": digest, "rows": rows, "reading": reading}
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 4:,} more" * (len(names) > 4)
+    return ", ".join(map(repr, names[:4])) + more
