@@ -21,8 +21,10 @@ from qkfail.kernels.spot_checks import check_request, checked_error
 from qkfail.memory import require_memory
 
 _OUTLYING = 0.2  # of the anchors, so that the edge of the data is covered too
-_MIN_SELF_SIMILARITY = 0.1  # down to here, a row's error is about twice the typical one
+_ROW_ALLOWANCE = 2.5  # times max_error, which is for the average row
+_MIN_SELF_SIMILARITY = 0.1
 _MAX_SELF_SIMILARITY = 1.5
+_Posterior = tuple[float, np.ndarray, np.ndarray, np.ndarray]
 
 
 class Anchors(Scheme):
@@ -59,11 +61,12 @@ class _Interpolated(Fitted):
         require_signal(measured, training.circuit.width)
         self._anchors = features_of(scheme.centres(training))
         distances = cdist(self._anchors, self._anchors, "sqeuclidean")
-        self._gamma, basis, middle = _posterior(distances, measured)
+        self._gamma, basis, middle, learnt = _posterior(distances, measured)
         self.chosen = {"gamma": self._gamma}
 
         # The nearest positive semidefinite matrix on the training points, as a map for any point.
-        triangle = np.asarray(np.linalg.qr(self._similarities(training) @ basis, mode="r"))
+        whitened = self._similarities(training) @ basis
+        triangle = np.asarray(np.linalg.qr(whitened, mode="r"))
         values, vectors = np.linalg.eigh(triangle @ middle @ triangle.T)
         kept = values > 1e-10 * values[-1]
         self._map = basis @ middle @ triangle.T @ (vectors[:, kept] / np.sqrt(values[kept]))
@@ -72,6 +75,11 @@ class _Interpolated(Fitted):
         own, expected = gram.diagonal(), measured.mean.diagonal().mean()
         self.error = checked_error(scheme, gram, training, checks, scheme.max_error, expected)
         self.entries = Entries.modelled(gram, self.error)
+        self._basis, self._learnt = basis, learnt @ (whitened**2).mean(axis=0)
+        self._typically_learnt = (whitened**2 @ self._learnt).mean()
+        self._max_row_error = max(
+            _ROW_ALLOWANCE * (scheme.max_error or np.inf), 1.001 * self._row_errors(training).max()
+        )
         self._trusted = (
             min(_MIN_SELF_SIMILARITY * expected, 0.999 * own.min()),
             max(_MAX_SELF_SIMILARITY * expected, 1.001 * own.max()),
@@ -87,17 +95,31 @@ class _Interpolated(Fitted):
                 f"{outside[0]}, whose similarity to itself reads {own[outside[0]]:.2f}: train on "
                 "data that covers them, or use Landmarks or AllPairs"
             )
-        return Entries.modelled(features @ self._features.T, self.error)
+        errors = self._row_errors(new)
+        if len(outside := np.flatnonzero(errors > self._max_row_error)):
+            raise SchemeError(
+                f"{len(outside)} of {len(new)} points lie beyond the anchors' reach, such as row "
+                f"{outside[0]}, whose expected error is {errors[outside[0]]:.2f}: train on data "
+                "that covers them, raise max_error, or use Landmarks or AllPairs"
+            )
+        return Entries.modelled(features @ self._features.T, errors[:, None])
+
+    def _row_errors(self, side: Side) -> np.ndarray:
+        """The checked error, with whatever variance a row has beyond a typical training row's."""
+        learnt = (self._similarities(side) @ self._basis) ** 2 @ self._learnt
+        return np.sqrt(self.error**2 + (self._typically_learnt - learnt).clip(0))
 
     def _similarities(self, side: Side) -> np.ndarray:
         return np.exp(-self._gamma * cdist(features_of(side), self._anchors, "sqeuclidean"))
 
 
-def _posterior(distances: np.ndarray, measured: Result) -> tuple[float, np.ndarray, np.ndarray]:
-    """gamma, B and M, such that the kernel is g(x, anchors) B M B^T g(anchors, y)."""
+def _posterior(distances: np.ndarray, measured: Result) -> _Posterior:
+    """gamma, B, M and L. With a = g(x, anchors) B and b likewise for y, the kernel is a M b, and
+    measuring took a^2 L b^2 off its variance.
+    """
     least_noise = np.log(measured.variance.mean() + 1e-12)
 
-    def fit(log_gamma: float) -> tuple[float, np.ndarray, np.ndarray]:
+    def fit(log_gamma: float) -> _Posterior:
         values, vectors = np.linalg.eigh(np.exp(-np.exp(log_gamma) * distances))
         values = values.clip(1e-12)
         rotated, shape = vectors.T @ measured.mean @ vectors, np.outer(values, values)
@@ -115,7 +137,7 @@ def _posterior(distances: np.ndarray, measured: Result) -> tuple[float, np.ndarr
         best = minimize(misfit, [-4, max(least_noise, -15)], jac=True, bounds=bounds)
         size, noise = np.exp(best.x)
         middle = rotated * size * np.sqrt(shape) / (size * shape + noise)
-        return best.fun, vectors / np.sqrt(values), middle
+        return best.fun, vectors / np.sqrt(values), middle, size**2 * shape / (size * shape + noise)
 
     typical = -np.log(distances.mean())
     search = {"bounds": (typical - 3, typical + 5), "options": {"xatol": 0.03}}

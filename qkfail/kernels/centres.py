@@ -21,10 +21,12 @@ def features_of(side: Side) -> np.ndarray:
 def centres_of(training: Side, wanted: int | ArrayLike, name: str, outlying: float = 0) -> Side:
     """`wanted` k-means centres, with a share of outlying points among them; or those given."""
     points = distinct_rows(features_of(training))[0]
-    if np.ndim(wanted):
+    if np.iterable(wanted):
         centres = distinct_rows(as_points(wanted, name))[0]
         if centres.shape[1] != points.shape[1]:
             raise InputError(f"{name} have {centres.shape[1]} columns but X has {points.shape[1]}")
+        if len(centres) < 2:
+            raise InputError(f"{name} must hold at least two distinct points")
     elif (count := whole_number(wanted, name, minimum=2)) > len(points):
         raise InputError(
             f"{count} {name} are more than the {len(points)} distinct training points: "

@@ -19,7 +19,7 @@ class Entries:
     unrepaired: Result
 
     @classmethod
-    def modelled(cls, values: np.ndarray, error: float) -> "Entries":
+    def modelled(cls, values: np.ndarray, error: float | np.ndarray) -> "Entries":
         """Entries that were not measured one by one, with a typical error in place of their own."""
         variance, shots = (np.broadcast_to(each, values.shape) for each in (error**2, 0))
         return cls(values, Result(values, variance, shots))

@@ -37,7 +37,8 @@ def checked_error(
     """
     excess = (gram[_pairs(training, len(checks.mean))] - checks.mean) ** 2 - checks.variance
     # It cannot be known to be smaller than the checks can resolve.
-    square = max(excess.mean(), excess.std() / np.sqrt(len(excess)))
+    scatter = max(excess.std(), checks.variance.mean())
+    square = max(excess.mean(), scatter / np.sqrt(len(excess)))
     # A point with itself, or with a copy, needs no check: the truth is known.
     ranks = distinct_rows(training.values)[1]
     share = np.bincount(ranks)[ranks] / gram.size

@@ -133,6 +133,31 @@ def test_anchors_take_ordinary_new_points_and_refuse_distant_ones(plate):
         kernel([[-1.5, -1.5, 4.5]], training)
 
 
+def test_anchors_refuse_or_report_the_error_of_rows_outside_the_training_data():
+    kernel, training = QuantumKernel(EMBEDDING, Shots(1024, 0), Anchors(30)), 0.6 * X
+    refused = 0
+    for point in np.random.default_rng(1).uniform(-1.5, 3, (60, 1, 2)):
+        try:
+            row = kernel.estimate(point, training)
+        except SchemeError:
+            refused += 1
+        else:
+            error = rmse(row.values, QuantumKernel(EMBEDDING)(point, training))
+            assert error < min(2.5 * row.stderr.mean(), 0.2)
+    assert 0 < refused < 50
+
+
+@pytest.mark.parametrize("given", [[[1, 2]], [[1, 2], [1]]])
+def test_unusable_given_anchors(given):
+    with pytest.raises(InputError, match="anchors must"):
+        QuantumKernel(EMBEDDING, scheme=Anchors(given))(X)
+
+
+def test_one_check_cannot_report_less_than_its_own_noise():
+    estimate = QuantumKernel(EMBEDDING, Shots(1024, 0), Landmarks(2)).estimate(X[:2])
+    assert estimate.error > 0.002
+
+
 def test_given_anchors_are_shared_by_any_training_set(standin):
     grid = np.stack(np.meshgrid(*[np.linspace(0, 2.5, 4)] * 2), axis=-1).reshape(-1, 2)
     kernel = QuantumKernel(EMBEDDING, BACKENDS["ibm"](standin), Anchors(grid, checks=5))
