@@ -10,11 +10,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from qkfail.backends import Price
+from qkfail.errors import InputError
 from qkfail.kernels import Kernel, QuantumKernel
 from qkfail.laminate.envelope import Margins
 from qkfail.laminate.problem import Problem
+from qkfail.laminate.rays import as_failed
 from qkfail.laminate.selection import Trainer, losses
 from qkfail.laminate.surface import Surface
+from qkfail.learning.svc_input import column_names, require_columns
+
+_STRAINS = ["e11", "e22", "g12"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +72,7 @@ class FailureCriterion(ClassifierMixin, BaseEstimator):
         """`paths` names each row's load path. Without it, rows in one direction are one path."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)  # a failed fit must not leave the last one answering
-        problem = Problem(self, X, failed, paths)
+        problem = Problem(self, _in_order(X), failed, paths)
         spread, Cs = problem.settings()
         trainer, rays = Trainer(problem.kernel, spread, problem.samples), problem.rays
         held_out = problem.held_out(trainer, Cs)
@@ -78,7 +83,7 @@ class FailureCriterion(ClassifierMixin, BaseEstimator):
             overestimates = np.sort(np.log(held_out[best] / rays.safe))
         self.kernel_, self.spread_, self.C_, self.rays_ = problem.kernel, spread, Cs[best], rays
         self.duality_gap_, self.classes_ = machine.duality_gap, np.array([False, True])
-        self.n_features_in_ = 3 + rays.plates.shape[1]
+        self.n_features_in_, self._columns = 3 + rays.plates.shape[1], column_names(X)
         self.held_out_ = HeldOut(rays.names[known], (held_out[best] / rays.strength - 1)[known])
         self.surface_ = Surface(
             decision, problem.scaling, samples.limit, samples.reach(), overestimates, self.symmetry
@@ -89,7 +94,7 @@ class FailureCriterion(ClassifierMixin, BaseEstimator):
 
     def price(self, X: ArrayLike, failed: ArrayLike, paths: ArrayLike | None = None) -> Price:
         """What `fit` still has to pay: one matrix. Predictions are free."""
-        problem = Problem(self, X, failed, paths)
+        problem = Problem(self, _in_order(X), failed, paths)
         if not isinstance(problem.kernel, QuantumKernel) or problem.kernel.is_exact:
             return Price()
         return problem.kernel.price(problem.settings()[0] * problem.samples.points)
@@ -98,6 +103,10 @@ class FailureCriterion(ClassifierMixin, BaseEstimator):
         """Whether each load has failed, or lies beyond the data and so is not known to be safe."""
         return self.margins(X).failed
 
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy, on labels in any form that `fit` takes."""
+        return float(super().score(X, as_failed(y, len(np.asarray(X))), sample_weight))
+
     def reserve_factor(self, X: ArrayLike, confidence: float | None = None) -> np.ndarray:
         """The load times this lies on the envelope. With a `confidence`, a lower bound on that."""
         return self.margins(X, confidence).reserve_factor
@@ -105,10 +114,22 @@ class FailureCriterion(ClassifierMixin, BaseEstimator):
     def margins(self, X: ArrayLike, confidence: float | None = None) -> Margins:
         """The reserve factors, and which of them only reach the edge of the data."""
         if hasattr(self, "envelope_"):
-            return self.envelope_.margins(X, confidence)
+            return self.envelope_.margins(self._as_fitted(X), confidence)
         return self.search(X, confidence)
 
     def search(self, X: ArrayLike, confidence: float | None = None) -> Margins:
         """As `margins`, by a direct search along each load's ray in place of the table."""
         check_is_fitted(self, "surface_")
-        return self.surface_.margins(X, confidence)
+        return self.surface_.margins(self._as_fitted(X), confidence)
+
+    def _as_fitted(self, X: ArrayLike) -> ArrayLike:
+        require_columns(X, self._columns)
+        return _in_order(X)
+
+
+def _in_order(X: ArrayLike) -> ArrayLike:
+    """Columns are read by position, so a DataFrame must not name a strain in another's place."""
+    names = [str(name).strip().lower() for name in column_names(X)]
+    if any(name in _STRAINS and _STRAINS.index(name) != at for at, name in enumerate(names)):
+        raise InputError(f"X must begin with e11, e22 and g12, in that order, but has {names}")
+    return X

@@ -45,8 +45,9 @@ class Rays:
         """The best guess at the failure strain's length; one end, where the other is unknown.
 
         It leans to the safe end, which is the cautious one, and the one that solvers' steps crowd.
+        A failed row far out says nothing of the strength, so the gap counts up to the safe length.
         """
-        gap = np.where(self.is_bracketed, self.failed - self.safe, 0)
+        gap = np.where(self.is_bracketed, np.minimum(self.failed - self.safe, self.safe), 0)
         return np.where(self.safe > 0, self.safe + _LEAN * gap, self.failed)
 
     def classes(self, symmetry: str | None) -> np.ndarray:
@@ -62,7 +63,7 @@ def rays_of(X: ArrayLike, failed: ArrayLike, paths: ArrayLike | None) -> Rays:
     """Without `paths`, rows in one direction are one path. Nothing is safe after a failure."""
     rows = as_points(X)
     strains, plates = as_strains(rows[:, :3]), rows[:, 3:]
-    broken, lengths = _as_failed(failed, len(strains)), np.linalg.norm(strains, axis=1)
+    broken, lengths = as_failed(failed, len(strains)), np.linalg.norm(strains, axis=1)
     if broken[lengths == 0].any():
         raise InputError(_INVERTED)
     loaded = lengths > 1e-9 * lengths.max()
@@ -80,6 +81,8 @@ def rays_of(X: ArrayLike, failed: ArrayLike, paths: ArrayLike | None) -> Rays:
     np.minimum.at(first_failed, path[broken], lengths[broken])
     before = ~broken & (lengths < first_failed[path])
     np.maximum.at(last_safe, path[before], lengths[before])
+    if not last_safe.any():
+        raise InputError("no load path has a safe row between zero load and its first failed one")
     telling = np.where(np.isfinite(first_failed), first_failed, last_safe)
     directions = np.empty((len(names), 3))
     directions[path[lengths == telling[path]]] = units[lengths == telling[path]]
@@ -139,7 +142,7 @@ def _require_small_loads_safe(lengths: np.ndarray, broken: np.ndarray, path: np.
         raise InputError(_INVERTED)
 
 
-def _as_failed(failed: ArrayLike, count: int) -> np.ndarray:
+def as_failed(failed: ArrayLike, count: int) -> np.ndarray:
     labels = np.asarray(failed)
     if labels.shape != (count,):
         raise InputError(f"failed must hold one value for each of {count} rows, not {labels.shape}")

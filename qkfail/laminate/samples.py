@@ -12,6 +12,8 @@ _PER_SIDE = 6
 _SPANS = 0.12, 0.3  # points lie within this share of the failure strain; less where paths are dense
 _INNER_POINTS = 300
 _REACH = 1.1  # the classifier is trusted this far past the hull of the failure strains
+_FAILED_REACH = 2  # and up to rays with no safe row, if they are within this of the others' hull
+_FARTHEST = 1.5  # scaled; a periodic kernel would take a failure further out for a small load
 _PLATE_SPAN = 0.5  # strength varies more gently between plates than between directions
 
 
@@ -25,7 +27,7 @@ class Scaling:
 
     @classmethod
     def of(cls, rays: Rays) -> "Scaling":
-        extent = np.abs(rays.directions * rays.strength[:, None]).max(axis=0)
+        extent = np.abs(rays.directions * rays.strength[:, None])[rays.safe > 0].max(axis=0)
         strains = np.where(extent > 0.05 * extent.max(), extent, extent.max())
         return cls(strains, rays.plates.min(axis=0), rays.plates.max(axis=0))
 
@@ -67,6 +69,8 @@ def sample(rays: Rays, scaling: Scaling) -> Samples:
     span = np.clip(3 / np.sqrt(len(rays) / len(unloaded)), *_SPANS)
     offsets = span * (np.arange(count) + 0.5) / count
     safe, failed = np.where(rays.is_bracketed, rays.strength, [rays.safe, rays.failed])
+    units = rays.directions / scaling.strains
+    failed = np.where(safe > 0, failed, np.minimum(failed, _FARTHEST / np.abs(units).max(axis=1)))
     lengths = np.hstack([np.outer(safe, 1 - offsets), np.outer(failed, 1 + offsets)])
     ray, column = np.nonzero((lengths > 0) & np.isfinite(lengths))
     # Without safe points further in, a flexible kernel invents failures at small loads.
@@ -75,10 +79,19 @@ def sample(rays: Rays, scaling: Scaling) -> Samples:
     depths = safe[inner] * rng.uniform(0.1, 1 - span, len(inner))
     length = np.concatenate([lengths[ray, column], depths, 0 * unloaded])
     ray = np.concatenate([ray, inner, unloaded])
-    edge = rays.strength * np.where(rays.is_bracketed, _REACH, 1)
+    edge = _edges(rays, units)
     return Samples(
         scaling(rays.directions[ray] * length[:, None], rays.plates[ray]),
         np.append(column >= count, np.zeros(len(ray) - len(column), dtype=bool)),
         ray,
-        rays.directions[ray] * (edge[ray] * (length > 0))[:, None] / scaling.strains,
+        units[ray] * (edge[ray] * (length > 0))[:, None],
     )
+
+
+def _edges(rays: Rays, units: np.ndarray) -> np.ndarray:
+    """How far each ray is evidence. A failed row alone does not show that any load is safe."""
+    edges, unsure = rays.strength * np.where(rays.is_bracketed, _REACH, 1), rays.safe == 0
+    if unsure.any():
+        facets = hull_facets(units * np.where(unsure, 0, rays.strength)[:, None])
+        edges[unsure] *= edges[unsure] * (units[unsure] @ facets.T).max(axis=1) < _FAILED_REACH
+    return edges

@@ -44,14 +44,18 @@ def column_names(X: ArrayLike) -> list[object]:
     return list(getattr(X, "columns", []))
 
 
-def new_points(model: BaseEstimator, X: ArrayLike, expected: list[object]) -> np.ndarray:
-    """`X` as finite floats, with the columns that `model` was trained on."""
+def require_columns(X: ArrayLike, expected: list[object]) -> None:
     names = column_names(X)
     if names and expected and names != expected:
         raise InputError(
             f"X has the columns {names}, but the feature names in training were {expected}: "
             "they must match, in the same order"
         )
+
+
+def new_points(model: BaseEstimator, X: ArrayLike, expected: list[object]) -> np.ndarray:
+    """`X` as finite floats, with the columns that `model` was trained on."""
+    require_columns(X, expected)
     with _one_line_errors():
         points = real_array(check_array(X, ensure_all_finite=False), "X")
         validate_data(model, X, reset=False, skip_check_array=True)

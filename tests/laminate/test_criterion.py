@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -137,6 +138,27 @@ def test_units_label_codes_row_order_and_path_names_do_not_matter():
     expected = FailureCriterion(RBF(), **QUICK).fit(X, failed, paths).reserve_factor(LOADS)
     other = FailureCriterion(RBF(), **QUICK).fit(1e6 * X[::-1], np.where(failed, 1, -1)[::-1])
     np.testing.assert_allclose(other.reserve_factor(1e6 * LOADS), expected, rtol=0.03)
+
+
+def test_columns_in_another_order_are_refused_and_scores_take_any_label_code():
+    X, failed, paths = DATA
+    table = pd.DataFrame(X, columns=["a", "b", "c"])
+    criterion = FailureCriterion(**QUICK).fit(table, failed, paths)
+    assert criterion.score(table, 2 * failed - 1) == criterion.score(X, failed) > 0.7
+    for call in criterion.predict, criterion.search:
+        with pytest.raises(InputError, match="same order"):
+            call(table[["c", "a", "b"]])
+    with pytest.raises(InputError, match="must begin with e11"):
+        criterion.fit(table.set_axis(["G12", "e11", "e22"], axis=1), failed, paths)
+
+
+def test_failed_rows_far_out_do_not_make_large_loads_safe():
+    X, failed, paths = paths_along(directions(40))
+    stray = np.vstack([X, [0.6, 0.1, 0]]), np.append(failed, True), np.append(paths, 99)
+    coarse = np.where(failed[:, None], 10 * X, X), failed, paths
+    for data, most in (stray, 1.05), (coarse, 1.3):
+        factors = FailureCriterion(**QUICK).fit(*data).reserve_factor(LOADS)
+        assert (factors / true_factor(LOADS)).max() < most
 
 
 def test_scattered_rows_without_paths():
