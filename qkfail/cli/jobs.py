@@ -37,8 +37,11 @@ def jobs(
         raise InputError("name the jobs to cancel, or else pass --all")
 
     from qkfail.backends.ibm import Ledger, Tracker
+    from qkfail.checks import positive_number
     from qkfail.cli.watch import watching
 
+    if max_seconds is not None:
+        positive_number(max_seconds, "--max-seconds")
     book = Ledger(ledger)
     if ledger is not None and not book.path.is_file():
         raise InputError(f"there is no ledger {book.path}")

@@ -196,6 +196,7 @@ def test_a_known_device_is_priced_without_an_account(run, repository):
         ("plan few.csv --backend shots --seconds 9", "such as --backend emulator:fez"),
         ("jobs cancel", "or else pass --all"),
         ("jobs cancel abc", "no job abc"),
+        ("jobs --max-seconds nan", "--max-seconds must be a finite number"),
         ("jobs collect abc", "takes no job ids"),
         ("jobs cancel --all --ledger typo.sqlite", "there is no ledger"),
     ],
