@@ -31,6 +31,10 @@ def fit(
     cell: reading.Cell = None,
     rule: reading.Rule = None,
     threshold: reading.Threshold = None,
+    plate: Annotated[
+        str | None,
+        typer.Option("--for", metavar="SPECIMEN", help="DATA is a family: fit it, for this plate."),
+    ] = None,
     kernel: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Such as rbf, he2:6x3 or a .qasm file.  [default: HE2]"),

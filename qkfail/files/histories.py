@@ -73,10 +73,11 @@ def read_histories(
         return Histories((alone,), hashlib.sha256(only).hexdigest())
     found: dict[PurePosixPath, History] = {}
     strangers: dict[PurePosixPath, InputError] = {}
-    passed_over, digest = [], hashlib.sha256()
+    passed_over, digest, plates = [], hashlib.sha256(), 0
     with naming(path):
         for name, content in _files(Path(path)):
             if content is None:
+                plates += name.name == "specimen.json"
                 passed_over += [name] * (name.suffix.lower() in _SUFFIXES)
                 continue
             try:
@@ -94,6 +95,11 @@ def read_histories(
         for name, stranger in strangers.items():
             if not found or name.suffix.lower() in {other.suffix.lower() for other in found}:
                 raise InputError(str(stranger))
+        if plates > 1:
+            raise InputError(
+                f"it holds the histories of {plates} plates, which must not be mixed: give one "
+                "plate's folder, or fit the family with --for SPECIMEN"
+            )
         if not found:
             raise InputError(f"it holds no history: a {', '.join(_SUFFIXES)} file for each path")
     named = zip(_short_names(list(found)), found.values(), strict=True)

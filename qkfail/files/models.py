@@ -40,13 +40,18 @@ class CriterionModel:
 
     @classmethod
     def of(
-        cls, criterion: "FailureCriterion", convention: Convention | None = None, **origin: Any
+        cls,
+        criterion: "FailureCriterion",
+        convention: Convention | None = None,
+        plate: ArrayLike = (),
+        **origin: Any,
     ) -> Self:
+        """Of a family's criterion, that of the `plate` with these further inputs."""
         from qkfail.files.kernel_records import record_of
 
         if not hasattr(criterion, "rays_"):
             raise InputError("the criterion is not fitted yet")
-        if not hasattr(criterion, "envelope_"):
+        if not hasattr(criterion, "envelope_") and not np.size(plate):
             raise InputError("a model file holds the criterion of one plate, not of a family")
         rays, held_out = criterion.rays_, criterion.held_out_
         points = rays.directions * rays.strength[:, None]
@@ -63,10 +68,10 @@ class CriterionModel:
             | {"C": criterion.C_, "spread": criterion.spread_},
             held_out=dict(zip(map(str, held_out.paths), held_out.errors.tolist(), strict=True)),
         )
-        failures, safe, failed = (points[kind] for kind in kinds)
-        return cls(
-            criterion.envelope_, failures, safe, failed, convention or Convention(), provenance
-        )
+        own = np.isclose(rays.plates, plate).all(axis=1)
+        failures, safe, failed = (points[kind & own] for kind in kinds)
+        envelope = criterion.surface_.envelope(plate) if np.size(plate) else criterion.envelope_
+        return cls(envelope, failures, safe, failed, convention or Convention(), provenance)
 
     def margins(self, X: ArrayLike, confidence: float | None = None) -> Margins:
         return self.envelope.margins(X, confidence)

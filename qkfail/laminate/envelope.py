@@ -74,7 +74,7 @@ def as_strains(X: ArrayLike) -> np.ndarray:
     strains = as_points(X)
     if strains.shape[1] != 3:
         raise InputError(f"X must have the 3 columns e11, e22 and g12, but has {strains.shape[1]}")
-    return strains
+    return strains.clip(-1e100, 1e100)  # failed either way, and no later step overflows
 
 
 def folded(strains: np.ndarray, symmetry: str | None) -> np.ndarray:

@@ -12,7 +12,7 @@ from qkfail.circuits import HE2
 from qkfail.errors import InputError
 from qkfail.kernels import Kernel, QuantumKernel
 from qkfail.laminate.envelope import SYMMETRIES
-from qkfail.laminate.rays import Rays, mirrored, rays_of
+from qkfail.laminate.rays import Rays, mirrored, rays_of, require_mirror_symmetry
 from qkfail.laminate.samples import Scaling, sample
 from qkfail.laminate.selection import Trainer, deal_folds, losses
 
@@ -41,6 +41,8 @@ class Problem:
         self._count = whole_number(criterion.folds, "folds", minimum=2)
         self._seed = whole_number(criterion.seed, "seed", minimum=0)
         self.rays = rays_of(X, failed, paths)
+        if self._symmetry:
+            require_mirror_symmetry(self.rays)
         taught = self._taught(self.rays)
         self.scaling, self.everything = Scaling.of(taught), np.ones(len(taught), dtype=bool)
         self.samples = sample(taught, self.scaling)

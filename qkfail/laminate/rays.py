@@ -4,6 +4,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from qkfail.checks import as_points
 from qkfail.errors import InputError
@@ -12,6 +14,10 @@ from qkfail.laminate.envelope import as_strains, folded
 _MAX_BEND_DEGREES = 10
 _LEAN = 0.25
 _SAME_DIRECTION = 3  # decimals of a unit vector
+_TWIN_DEGREES = 12
+_MOST_UNLIKE = 1.3  # mirror images in the Abaqus data differ by about 1.1
+_CHANGES = "flipping the shear", "swapping e11 and e22"
+_ROUNDING, _MOST_MERGED = 0.01, 5000  # radians between rows of one path, among this many directions
 _MIRRORS = [([0, 1, 2], 1), ([0, 1, 2], -1), ([1, 0, 2], 1), ([1, 0, 2], -1)]
 
 
@@ -102,6 +108,23 @@ def mirror_images(directions: np.ndarray, symmetry: str | None) -> np.ndarray:
     return np.vstack([directions[:, order] * [1, 1, sign] for order, sign in mirrors])
 
 
+def require_mirror_symmetry(rays: Rays) -> None:
+    """Refuse a declared symmetry that paths near each other's mirror images contradict."""
+    rays = rays[rays.is_bracketed]
+    rays = rays[np.arange(0, len(rays), len(rays) // 2000 + 1)]
+    same_plate = (rays.plates[:, None] == rays.plates).all(axis=-1) & ~np.eye(len(rays), dtype=bool)
+    for (order, sign), change in zip(_MIRRORS[1:3], _CHANGES, strict=True):
+        cosines = (rays.directions[:, order] * [1, 1, sign]) @ rays.directions.T * same_plate
+        near = cosines.max(axis=1, initial=0) > np.cos(np.radians(_TWIN_DEGREES))
+        if near.sum() >= 4:
+            ratios = np.abs(np.log(rays.strength / rays.strength[cosines.argmax(axis=1)]))[near]
+            if (ratio := np.exp(np.quantile(ratios, 0.75))) > _MOST_UNLIKE:
+                raise InputError(
+                    f"the data is not quasi-isotropic: {change} changes the failure strain by a "
+                    f"factor of {ratio:.2f} or more on a quarter of the paths. Fit without symmetry"
+                )
+
+
 def mirrored(rays: Rays) -> Rays:
     """With the shear flipped and e11 and e22 swapped. Rays that then coincide are averaged."""
     everything = rays[np.tile(np.arange(len(rays)), len(_MIRRORS))]
@@ -154,7 +177,14 @@ def as_failed(failed: ArrayLike, count: int) -> np.ndarray:
 
 def _path_names(paths: ArrayLike | None, units: np.ndarray, plates: np.ndarray) -> np.ndarray:
     if paths is None:
-        return _direction_numbers(units, plates)
+        numbers = _direction_numbers(units, plates)
+        firsts = np.unique(numbers, return_index=True)[1]
+        if len(firsts) > _MOST_MERGED:
+            return numbers
+        # Rounded strains scatter the rows of one path.
+        tree = KDTree(np.hstack([units, 1e6 * plates])[firsts])
+        near = tree.sparse_distance_matrix(tree, _ROUNDING, output_type="coo_matrix")
+        return connected_components(near, directed=False)[1][numbers]
     names = np.asarray(paths, dtype=object)
     if names.shape != (len(units),):
         raise InputError(

@@ -10,6 +10,7 @@ from qkfail.laminate.search import hull_facets
 _MAX_POINTS = 4000
 _PER_SIDE = 6
 _SPANS = 0.12, 0.3  # points lie within this share of the failure strain; less where paths are dense
+_CORE = 0.7  # of the smallest failed strain
 _INNER_POINTS = 300
 _REACH = 1.1  # the classifier is trusted this far past the hull of the failure strains
 _FAILED_REACH = 2  # and up to rays with no safe row, if they are within this of the others' hull
@@ -57,6 +58,11 @@ class Samples:
     def limit(self) -> float:
         return 1.05 * float(np.linalg.norm(self.points[:, :3], axis=1).max())
 
+    def core(self, rows: np.ndarray) -> float:
+        """The length of strain below which every load is safe, whatever the classifier says."""
+        failures = self.points[rows][self.failed[rows], :3]
+        return _CORE * float(np.linalg.norm(failures, axis=1).min())
+
     def reach(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         return hull_facets(np.unique(self.edge[rows], axis=0))
 
@@ -76,7 +82,7 @@ def sample(rays: Rays, scaling: Scaling) -> Samples:
     # Without safe points further in, a flexible kernel invents failures at small loads.
     rng = np.random.default_rng(0)
     inner = rng.permutation(np.flatnonzero(safe))[:_INNER_POINTS]
-    depths = safe[inner] * rng.uniform(0.1, 1 - span, len(inner))
+    depths = safe[inner] * rng.uniform(0.3, 1 - span, len(inner))
     length = np.concatenate([lengths[ray, column], depths, 0 * unloaded])
     ray = np.concatenate([ray, inner, unloaded])
     edge = _edges(rays, units)

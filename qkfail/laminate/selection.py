@@ -45,7 +45,12 @@ class Trainer:
             fits = solve(bump(angles) + 1e-4 * np.eye(len(rows)), values, assume_a="pos")
             parts = [(bump, angles, fit, 0.0) for fit in fits.T]
         return [
-            (machine, KernelExpansion(kernel, self._spread, centres, coef, float(bias)))
+            (
+                machine,
+                KernelExpansion(
+                    kernel, self._spread, centres, coef, float(bias), samples.core(rows)
+                ),
+            )
             for machine, (kernel, centres, coef, bias) in zip(machines, parts, strict=True)
         ]
 

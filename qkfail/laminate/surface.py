@@ -28,8 +28,18 @@ class KernelExpansion:
     centres: np.ndarray
     coef: np.ndarray
     bias: float
+    core: float  # smaller strains are safe
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
+        values, outside = (
+            np.full(len(points), -1.0),
+            np.linalg.norm(points[:, :3], axis=1) > self.core,
+        )
+        if outside.any():
+            values[outside] = self._values(points[outside])
+        return values
+
+    def _values(self, points: np.ndarray) -> np.ndarray:
         if len(points) > _MANY and (observable := self._observable) is not None:
             assert isinstance(self.kernel, QuantumKernel)
             parts = np.array_split(self.spread * points, -(-len(points) // _MANY))

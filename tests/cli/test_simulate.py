@@ -6,7 +6,9 @@ import pytest
 from matplotlib.image import imread
 
 from qkfail import InputError
-from qkfail.experiments.simulate import read_family
+from qkfail.experiments.simulate import read_family, read_specimen
+from qkfail.files import load_model
+from qkfail.laminate.fem import Cell, even_directions
 from qkfail.laminate.fem import cell
 
 SMALL = 'layup = "[0/90]s"\nhole_diameter = 2\nwidth = 10\nheight = 10\n'
@@ -87,3 +89,17 @@ def test_a_family_gets_a_folder_for_each_plate_and_reads_back_with_its_inputs(ru
     run("simulate other.toml -o out/other --direction 1,0,0")
     with pytest.raises(InputError, match="differ in width, height"):
         read_family("out")
+
+
+def test_a_family_is_fitted_for_a_plate_it_lacks_and_never_mixed(run):
+    base = Path("plate.toml").read_text()
+    Path("family.toml").write_text(base + "\n[family]\nhole_diameters = [2, 2.4, 2.8, 3.2, 3.6]\n")
+    Path("wanted.toml").write_text(base.replace("hole_diameter = 2", "hole_diameter = 3"))
+    Path("large.toml").write_text(base.replace("hole_diameter = 2", "hole_diameter = 4"))
+    run("simulate family.toml -o out --even 30 -j 1")  # so coarse a mesh loses a path or two
+    assert "5 plates, which must not be mixed" in run("fit out -o m.model").err
+    assert "outside the family's 2 to 3.6" in run("fit out --for large.toml -o m.model").err
+    assert run("fit out --for wanted.toml -o m.model").status == 0
+    cell = Cell(read_specimen("wanted.toml"))
+    failures = [cell.load(direction).failure_strain for direction in even_directions(30)]
+    assert np.median(np.abs(load_model("m.model").reserve_factor(failures) - 1)) < 0.06

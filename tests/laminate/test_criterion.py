@@ -204,6 +204,22 @@ def test_next_paths_go_where_there_are_none():
     assert (next_directions(criterion, 1, tried=chosen) @ chosen.T).max() < 0.99
 
 
+@pytest.mark.parametrize(
+    ("skew", "message"),
+    [(np.diag([1, 0.4, 1]), "swapping"), ([[1, 0, 1], [0, 1, 1], [0, 0, 1]], "flipping")],
+)
+def test_a_false_symmetry_is_refused(skew, message):
+    X, failed, paths = DATA
+    with pytest.raises(InputError, match=message):
+        FailureCriterion(symmetry="quasi-isotropic").fit(X @ np.array(skew), failed, paths)
+
+
+def test_rounded_rows_without_path_names_are_still_one_path():
+    criterion = FailureCriterion(RBF(), **QUICK).fit(DATA[0].round(5), DATA[1])
+    assert 78 <= len(criterion.rays_) <= 82
+    assert criterion.predict([[1e308, 1e308, 0]])
+
+
 def bent(X, failed, paths):
     return X, failed, paths // 2
 

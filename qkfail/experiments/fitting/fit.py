@@ -39,7 +39,7 @@ class CriterionJob:
     def run(self) -> tuple[CriterionModel, list[str]]:
         data = self.data
         fitted = FailureCriterion(self.kernel, self.symmetry).fit(data.X, data.failed, data.paths)
-        model = CriterionModel.of(fitted, data.convention, data=data.origin)
+        model = CriterionModel.of(fitted, data.convention, data.plate, data=data.origin)
         held_out, symmetry = fitted.held_out_, f", {self.symmetry}" * bool(self.symmetry)
         lines = [
             f"Failure criterion from {len(data.X):,} rows on {len(fitted.rays_):,} load paths"

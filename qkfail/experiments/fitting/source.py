@@ -34,6 +34,7 @@ class Reading:
     cell: Sequence[float] | None = None
     rule: str | None = None
     threshold: float | None = None
+    plate: str | None = None  # a specimen file, where the data is a family of plates
 
     @property
     def given(self) -> dict[str, Any]:
@@ -57,6 +58,7 @@ class StrainData:
     convention: Convention
     origin: dict[str, Any]
     notes: list[str]
+    plate: tuple[float, ...] = ()  # of a family, the further inputs of the plate that is wanted
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,8 @@ class OtherData:
 
 
 def read_data(source: Path, reading: Reading) -> StrainData | OtherData:
+    if reading.plate is not None:
+        return _family(source, reading, reading.plate)
     if source == OPEN_HOLE or holds_histories(source):
         found = histories_of(source, reading)
         rows = label_histories(found.histories, reading)
@@ -106,6 +110,22 @@ def read_data(source: Path, reading: Reading) -> StrainData | OtherData:
             f"({convention.headers[2]}). To lift that limit, fit with --shear."
         )
     return StrainData(X, failed, table.groups, convention, origin, notes)
+
+
+def _family(source: Path, reading: Reading, specimen_file: str) -> StrainData:
+    from qkfail.experiments.simulate import family, read_specimen
+
+    reading.refuse(("label", "features", "group", "failed", "cell", "unit", "shear"), "a family")
+    specimen = read_specimen(specimen_file)
+    X, failed, paths = family.read_family(source, **reading.labelling)
+    plates = family.plates_in(source)
+    family.require_within(specimen, list(plates.values()))
+    origin = _origin(source, hashlib.sha256(X.tobytes()).hexdigest(), len(X), reading.labelling)
+    notes = [f"It is for {specimen}, from a family of {len(plates)} plates, each held out whole."]
+    plate = tuple(family.plate_inputs(specimen).tolist())
+    return StrainData(
+        X, failed, paths, Convention(), origin | {"plate": str(specimen)}, notes, plate
+    )
 
 
 def histories_of(source: Path, reading: Reading) -> Histories:

@@ -42,6 +42,19 @@ def require_related(specimen: Specimen, other: Specimen) -> None:
         )
 
 
+def require_within(specimen: Specimen, plates: list[Specimen]) -> None:
+    require_related(specimen, plates[0])
+    known = np.array([plate_inputs(plate) for plate in plates])
+    for name, value, lowest, highest in zip(
+        INPUTS, plate_inputs(specimen), known.min(axis=0), known.max(axis=0), strict=True
+    ):
+        if not lowest - 1e-6 <= value <= highest + 1e-6:
+            raise InputError(
+                f"{specimen} has a {name} of {value:g}, outside the family's {lowest:g} to "
+                f"{highest:g}: simulate plates on both sides of it"
+            )
+
+
 def read_family(
     folder: str | os.PathLike[str], rule: str = "minimum", threshold: float = 0.9
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
