@@ -8,8 +8,7 @@ from matplotlib.image import imread
 from qkfail import InputError
 from qkfail.experiments.simulate import read_family, read_specimen
 from qkfail.files import load_model
-from qkfail.laminate.fem import Cell, even_directions
-from qkfail.laminate.fem import cell
+from qkfail.laminate.fem import Cell, cell, even_directions
 
 SMALL = 'layup = "[0/90]s"\nhole_diameter = 2\nwidth = 10\nheight = 10\n'
 
