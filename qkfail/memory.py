@@ -1,5 +1,6 @@
 """Refuse work that cannot fit, before the operating system kills the process for it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,9 +27,14 @@ def available_memory() -> int:
     return max(min(room), 0)
 
 
-def require_memory(needed: int, job: str, remedy: str = "use fewer points") -> None:
+def require_memory(
+    needed: int,
+    job: str,
+    remedy: str = "use fewer points",
+    free_bytes: Callable[[], int] | None = None,
+) -> None:
     """Raise `TooLargeError` unless `needed` bytes are free for `job`."""
-    if needed > _TOO_SMALL_TO_CHECK and needed > (free := available_memory()):
+    if needed > _TOO_SMALL_TO_CHECK and needed > (free := (free_bytes or available_memory)()):
         amount = f"{needed / 1e9:,.1f} GB" if needed < 1e15 else "over a million GB"
         raise TooLargeError(
             f"{job} needs {amount} of memory, and {free / 1e9:,.1f} GB is free: {remedy}"

@@ -25,7 +25,7 @@ from qkfail.backends.rehearsal import rehearse
 from qkfail.backends.sampling import Job
 from qkfail.checks import one_of
 from qkfail.errors import InputError
-from qkfail.memory import require_memory
+from qkfail.simulation.arrays import Place, place_of
 from qkfail.simulation.channels import Channel, diagonal_effects
 from qkfail.simulation.overlaps import pair_blocks, renumbered
 
@@ -41,6 +41,7 @@ class Emulator(DeviceSimulator):
     `device` is a name such as "fez", a Qiskit `BackendV2` or a profile. `shots=None` gives the
     noisy expectation itself. `readout` is "exact" (the tensored inverse), "m3" or None.
     `packed` rehearses `IBM`'s plan: many patches, each corrected by its own diagonal circuits.
+    `gpu=True` computes the expectations on CuPy.
     """
 
     def __init__(
@@ -55,11 +56,13 @@ class Emulator(DeviceSimulator):
         relaxation: bool = True,
         readout_noise: bool = True,
         packed: bool = False,
+        gpu: bool = False,
     ) -> None:
         super().__init__(
             device, shots, seed, readout, noise_scale, gate_noise, relaxation, readout_noise
         )
         self.packed = packed
+        self.gpu = gpu
 
     def _shots(self) -> int | None:
         return None if self.shots is None else super()._shots()
@@ -84,23 +87,23 @@ class Emulator(DeviceSimulator):
     def _on_patch(
         self, job: Job, compiled: Compiled, calibration: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        pairs, noise = job.pairs, self.noise(len(compiled.qubits))
+        pairs, noise, place = job.pairs, self.noise(len(compiled.qubits)), place_of(self.gpu)
         calibrated = self._calibrate(job, compiled.qubits, calibration)
         rates = noise.readout_rates(compiled.qubits)
         if job.outcome != "zero":
             classes = tallies.classes_of(job.outcome, len(rates))
-            return job.drawn(_expectations(pairs, compiled, noise, classes), calibrated)
+            return job.drawn(_expectations(pairs, compiled, noise, place, classes), calibrated)
         if self.readout == "m3" and job.shots:
-            return _sample_outcomes(job, compiled, noise, calibrated)
+            return _sample_outcomes(job, compiled, noise, place, calibrated)
 
         weights = Readout(self.readout, rates).weights
         if job.shots is None:
-            return _moments(pairs, compiled, noise, weights[None])[0], np.zeros(len(pairs))
+            return _moments(pairs, compiled, noise, place, weights[None])[0], np.zeros(len(pairs))
         if np.array_equal(weights, all_zero := Readout(None, rates).weights):
-            (chance,) = _moments(pairs, compiled, noise, all_zero[None])
+            (chance,) = _moments(pairs, compiled, noise, place, all_zero[None])
             hits = binomial(job.keys, job.shots, chance)
             return calibrated.from_sums(hits, hits, job.shots)
-        moments = _moments(pairs, compiled, noise, np.stack([all_zero, weights, weights**2]))
+        moments = _moments(pairs, compiled, noise, place, np.stack([all_zero, weights, weights**2]))
         total, squares = _sample_weights(job.keys, job.shots, weights[:, 0].prod(), *moments)
         # To first order, the calibration's own error only scales every shot's weight.
         scale = (1 + (calibrated.rates - rates)[:, 0] / (1 - rates.sum(axis=1))).prod()
@@ -117,7 +120,7 @@ class Emulator(DeviceSimulator):
         width = pairs.circuit.width
         if width > self._device.width:
             self.compile(pairs.circuit)  # which says that the circuit is too wide
-        require_memory(
+        place_of(self.gpu).require(
             8 * 4**width * (2 * (1 if pairs.is_alone else len(pairs.rows)) + 5 * effects)
             + 32 * _BLOCK_ENTRIES,
             f"emulating {len(pairs.rows):,} points on {width} qubits",
@@ -143,21 +146,23 @@ def _sample_weights(
 
 
 def _sample_outcomes(
-    job: Job, compiled: Compiled, noise: Noise, readout: Readout
+    job: Job, compiled: Compiled, noise: Noise, place: Place, readout: Readout
 ) -> tuple[np.ndarray, np.ndarray]:
     """M3 needs the outcomes themselves, so each has its own effect."""
     assert job.shots
     scores = tallies.classes_of("distribution", len(compiled.qubits))
     answers = [
         readout.from_distribution(distribution, job.shots, key)
-        for part, values in _expectations(job.pairs, compiled, noise, scores)
+        for part, values in _expectations(job.pairs, compiled, noise, place, scores)
         for distribution, key in zip(values, job.keys[part].tolist(), strict=True)
     ]
     mean, variance = np.transpose(answers)
     return mean, variance
 
 
-def _moments(pairs: Pairs, compiled: Compiled, noise: Noise, scores: np.ndarray) -> np.ndarray:
+def _moments(
+    pairs: Pairs, compiled: Compiled, noise: Noise, place: Place, scores: np.ndarray
+) -> np.ndarray:
     """(scores, pairs): the mean product of `scores[s, qubit, bit read]`."""
     digest = hashlib.sha256()
     for array in pairs.rows, pairs.first, pairs.second, scores:
@@ -166,7 +171,7 @@ def _moments(pairs: Pairs, compiled: Compiled, noise: Noise, scores: np.ndarray)
     if (moments := _last_moments.get(key)) is None:
         _last_moments.clear()
         products = np.array([reduce(np.kron, each[::-1]) for each in scores])
-        parts = [values for _, values in _expectations(pairs, compiled, noise, products)]
+        parts = [values for _, values in _expectations(pairs, compiled, noise, place, products)]
         moments = np.concatenate(parts).T.copy()
         if len(pairs) <= _MAX_REMEMBERED_PAIRS:
             _last_moments[key] = moments
@@ -174,31 +179,38 @@ def _moments(pairs: Pairs, compiled: Compiled, noise: Noise, scores: np.ndarray)
 
 
 def _expectations(
-    pairs: Pairs, compiled: Compiled, noise: Noise, scores: np.ndarray
+    pairs: Pairs, compiled: Compiled, noise: Noise, place: Place, scores: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Blocks of (pairs, scores): the mean of `scores[s, bit string read]`."""
-    compute, uncompute = _channels(compiled, noise)
+    compute, uncompute = _channels(compiled, noise, place)
     misread = confusion(noise.readout_rates(compiled.qubits))
     final = diagonal_effects(tallies.per_qubit(misread.mT, scores.astype(float)))
     if pairs.is_alone:
         height = max(_BLOCK_ENTRIES // final.shape[1], 1)
         used = np.flatnonzero(final.any(axis=0))
+        used, effects = place.xp.asarray(used), place.xp.asarray(final[:, used].T)
         for part in (slice(start, start + height) for start in range(0, len(pairs), height)):
-            yield part, compute.states(pairs.rows[pairs.first[part]])[:, used] @ final[:, used].T
+            yield (
+                part,
+                place.to_host(compute.states(pairs.rows[pairs.first[part]])[:, used] @ effects),
+            )
         return
     computed, first = renumbered(pairs.first)
     states = compute.states(pairs.rows[computed])
     height = min(max(_BLOCK_ENTRIES // max(final.size, len(final) * len(states)), 1), 128)
     for part, firsts, seconds, (rows, columns) in pair_blocks(first, pairs.second, height):
         effects = uncompute.effects(final, pairs.rows[seconds])
-        products = effects.reshape(-1, final.shape[1]) @ states[firsts].T
+        chosen = states[firsts if isinstance(firsts, slice) else place.xp.asarray(firsts)]
+        products = place.to_host(effects.reshape(-1, final.shape[1]) @ chosen.T)
         yield part, products.reshape(len(seconds), len(final), -1)[rows, :, columns]
 
 
 @lru_cache(maxsize=16)
-def _channels(compiled: Compiled, noise: Noise) -> tuple[Channel, Channel]:
+def _channels(compiled: Compiled, noise: Noise, place: Place) -> tuple[Channel, Channel]:
     @cache
     def noise_after(name: str, qubits: tuple[int, ...]) -> np.ndarray:
         return noise.after(name, tuple(compiled.qubits[q] for q in qubits)).transfer_matrix()
 
-    return Channel(compiled.compute, noise_after), Channel(compiled.uncompute, noise_after)
+    return Channel(compiled.compute, noise_after, place), Channel(
+        compiled.uncompute, noise_after, place
+    )

@@ -2,53 +2,63 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from qkfail.backends.protocol import Price, Request, Result, Side
 from qkfail.backends.shots import Expectations
+from qkfail.checks import positive_number
+from qkfail.errors import InputError
+from qkfail.memory import require_memory
+from qkfail.simulation.arrays import place_of
+from qkfail.simulation.grams import fidelity_matrix
 from qkfail.simulation.overlaps import fidelities, fidelity_costates
 from qkfail.simulation.states import Simulation, require_room_for_states, simulate
 
 
 class Statevector(BaseEstimator):
-    """Exact values: each point is simulated once, and the entries are overlaps of the states."""
+    """Exact values: each point is simulated once, and the entries are overlaps of the states.
+
+    `gpu=True` runs on CuPy. States that exceed the free memory, or `memory_limit` bytes, are taken
+    in blocks and simulated more than once.
+    """
 
     is_exact = True
     identity = "exact"
+
+    def __init__(self, gpu: bool = False, memory_limit: int | None = None) -> None:
+        self.gpu = gpu
+        self.memory_limit = memory_limit
 
     def price(self, requests: Sequence[Request]) -> Price:
         return Price()
 
     def run(self, requests: Sequence[Request]) -> list[Result]:
-        if requests:
-            require_room_for_states(
-                max(request.left.circuit.width for request in requests),
-                max(sum(map(len, {r.left, r.right or r.left})) for r in requests),
-                extra_bytes=8 * sum(math.prod(request.shape) for request in requests),
-            )
-
-        @lru_cache(maxsize=2)  # a batch of shifted circuits shares one side
-        def states(side: Side) -> np.ndarray:
-            return simulate(side.circuit, side.values)
-
-        def answer(request: Request) -> np.ndarray:
-            if request.right is None or request.outcome != "zero":
-                return Expectations().run([request])[0].mean
-            left, right = states(request.left), states(request.right)
-            if request.paired:
-                return np.abs(np.vecdot(left, right)) ** 2
-            return fidelities(left, None if request.symmetric else right)
-
-        return [Result.exact(answer(request)) for request in requests]
+        entries = sum(math.prod(request.shape) for request in requests)
+        require_memory(8 * entries, f"a kernel matrix of {entries:,} entries")
+        return [Result.exact(self._answer(request)) for request in requests]
 
     def linearize(self, side: Side) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-        require_room_for_states(side.circuit.width, len(side), 8 * len(side) ** 2, copies=3)
-        run = Simulation(side.circuit, side.values)
+        place = place_of(self.gpu)
+        require_room_for_states(side.circuit.width, len(side), 8 * len(side) ** 2, 3, place)
+        run = Simulation(side.circuit, side.values, place)
 
         def gradient(gram_gradient: np.ndarray) -> np.ndarray:
-            return run.pull_back(fidelity_costates(run.states, gram_gradient))
+            return run.pull_back(fidelity_costates(run.states, gram_gradient, place))
 
-        return fidelities(run.states), gradient
+        return place.to_host(fidelities(run.states, None, place)), gradient
+
+    def _answer(self, request: Request) -> np.ndarray:
+        left, right, place = request.left, request.right, place_of(self.gpu)
+        if right is None or request.outcome != "zero":
+            return Expectations().run([request])[0].mean
+        if request.paired:
+            a, b = (simulate(side.circuit, side.values, place) for side in (left, right))
+            return place.to_host(abs((a.conj() * b).sum(axis=1)) ** 2)
+        if left.circuit != right.circuit:
+            raise InputError("both halves of a pair must come from the same circuit")
+        limit = self.memory_limit
+        limit = limit if limit is None else int(positive_number(limit, "memory_limit"))
+        others = None if request.symmetric else right.values
+        return fidelity_matrix(left.circuit, left.values, others, place, limit)

@@ -15,10 +15,10 @@ from qiskit.quantum_info import PTM
 from qkfail.circuits import Template
 from qkfail.circuits.expressions import Expressions
 from qkfail.circuits.gates import listed_gates
+from qkfail.simulation.arrays import Place
 
 # The transfer matrix of the noise after a gate, with its first qubit as the fastest index.
 NoiseAfter = Callable[[str, tuple[int, ...]], np.ndarray]
-_TILE_ENTRIES = 2**16
 _ROWS_AT_ONCE = 256
 _BIT_TO_PAULI = np.array([[1, 0, 0, 1], [1, 0, 0, -1]]) / 2
 
@@ -57,8 +57,8 @@ class _Block:
 class Channel:
     """A compiled half with its noise, fused into blocks on two qubits."""
 
-    def __init__(self, half: Template, noise_after: NoiseAfter) -> None:
-        self.width = half.width
+    def __init__(self, half: Template, noise_after: NoiseAfter, place: Place) -> None:
+        self.width, self._place = half.width, place
         gates = listed_gates(half.circuit)
         self._angles = Expressions([g.angle for g in gates if g.parameters], half.parameters)
         column_of = np.cumsum([bool(gate.parameters) for gate in gates]) - 1
@@ -66,14 +66,14 @@ class Channel:
         for qubits, members in _fused([gate.qubits for gate in gates], self.width):
             self._blocks.append(block := _Block(qubits, []))
             for index in members:
-                name, place, angle = gate = gates[index]
-                matrix = noise_after(name, place)
+                name, wires, angle = gate = gates[index]
+                matrix = noise_after(name, wires)
                 if gate.parameters:
-                    block.steps.append((qubits.index(place[0]), column_of[index]))
+                    block.steps.append((qubits.index(wires[0]), column_of[index]))
                 else:
                     ideal = _fixed(name) if angle is None else _rz(np.array([float(angle)]))[0]
                     matrix = matrix @ ideal
-                block.add(_widened(matrix, place, qubits))
+                block.add(_widened(matrix, wires, qubits))
 
     def states(self, values: np.ndarray) -> np.ndarray:
         """(rows, 4^width), from all qubits in |0>."""
@@ -85,12 +85,13 @@ class Channel:
         return self._run(final, values, backwards=True)
 
     def _run(self, start: np.ndarray, values: np.ndarray, backwards: bool) -> np.ndarray:
-        vectors = np.empty((len(values), *start.shape))
+        xp = self._place.xp
+        vectors, start = xp.empty((len(values), *start.shape)), xp.asarray(start)
         blocks = self._blocks[::-1] if backwards else self._blocks
-        height = max(_TILE_ENTRIES // start.size, 1)
+        height = max(4 * self._place.tile_amplitudes[0] // start.size, 1)
         for offset in range(0, len(values), _ROWS_AT_ONCE):
             angles = self._angles(values[offset : offset + _ROWS_AT_ONCE])
-            matrices = [block.matrices(angles) for block in blocks]
+            matrices = [xp.asarray(block.matrices(angles)) for block in blocks]
             part = vectors[offset : offset + _ROWS_AT_ONCE]
             for row in range(0, len(angles), height):
                 rows = slice(row, row + height)
@@ -98,7 +99,7 @@ class Channel:
                 for block, matrix in zip(blocks, matrices, strict=True):
                     matrix = matrix if len(matrix) == 1 else matrix[rows]
                     tile, axes = _apply(
-                        matrix.mT if backwards else matrix, block.qubits, tile, axes
+                        matrix.swapaxes(1, 2) if backwards else matrix, block.qubits, tile, axes
                     )
                 part[rows] = _reordered(tile, axes, sorted(axes)).reshape(-1, *start.shape)
         return vectors

@@ -15,10 +15,10 @@ import numpy as np
 from qkfail.circuits import Template
 from qkfail.circuits.expressions import Expressions, Formula, formula
 from qkfail.circuits.gates import Gate
-from qkfail.simulation.steps import Hadamards, Permutation, PhaseFactor, Phases, Step
+from qkfail.simulation.arrays import Place
+from qkfail.simulation.steps import Hadamards, Permutation, PhaseFactor, Phases, Step, moved
 
 _NARROW = 6  # up to this width, splitting the qubits costs more calls than it saves work
-_BLOCK = 3
 _HADAMARD = np.array([[1, 1], [1, -1]]) / np.sqrt(2)
 
 # A diagonal gate is exp(i angle * sum of coefficient * Z on these of its qubits), up to a phase.
@@ -50,7 +50,7 @@ class Program:
 
 
 @lru_cache(maxsize=64)
-def compile_template(template: Template) -> Program:
+def compile_template(template: Template, place: Place) -> Program:
     distinct = {formula(gate.angle): gate.angle for gate in template.gates if gate.parameters}
     rows = {key: row for row, key in enumerate(distinct, start=1)}
     width, half = template.width, template.width // 2
@@ -68,10 +68,10 @@ def compile_template(template: Template) -> Program:
                 if gate.qubits[0] in qubits
             ]
             if layer[0].name == "h":
-                compiled += _hadamard_steps(gates, len(qubits))
+                compiled += _hadamard_steps(gates, len(qubits), place.block_qubits)
             else:
                 compiled += _diagonal_steps(gates, rows, len(qubits))
-        return tuple(compiled)
+        return tuple(moved(step, place.xp.asarray) for step in compiled)
 
     opening = list(takewhile(is_apart, layers))
     return Program(
@@ -111,9 +111,9 @@ def _layers(gates: Iterable[Gate], width: int) -> list[list[Gate]]:
     return layers
 
 
-def _hadamard_steps(gates: list[Gate], width: int) -> Iterator[Hadamards]:
+def _hadamard_steps(gates: list[Gate], width: int, size: int) -> Iterator[Hadamards]:
     turned = {q for q, count in Counter(gate.qubits[0] for gate in gates).items() if count % 2}
-    for block in np.array_split(range(width), 1 if width < 2 * _BLOCK else -(-width // _BLOCK)):
+    for block in np.array_split(range(width), 1 if width < 2 * size else -(-width // size)):
         if inside := turned.intersection(block.tolist()):
             span = range(max(inside), min(inside) - 1, -1)
             matrix = reduce(np.kron, [_HADAMARD if q in inside else np.eye(2) for q in span])
@@ -200,4 +200,4 @@ def _factor(terms: _Terms, width: int) -> PhaseFactor:
     for (mask, row), coefficient in terms.items():
         table[:, rows.index(row)] += coefficient * (1.0 - 2 * (np.bitwise_count(basis & mask) & 1))
     shape = tuple(1 + (support >> qubit & 1) for qubit in reversed(range(width)))
-    return PhaseFactor(table, np.array(rows), shape)
+    return PhaseFactor(table, np.array(rows), np.array(rows), shape)

@@ -4,25 +4,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
-_STRIP = 64
-_CHUNK = 512
+from qkfail.simulation.arrays import CPU, Place
 
 
-def fidelities(left: np.ndarray, right: np.ndarray | None = None) -> np.ndarray:
+def fidelities(left: np.ndarray, right: np.ndarray | None = None, place: Place = CPU) -> np.ndarray:
     """|<left_i|right_j>|^2. Without `right`, one triangle of `left` with itself is mirrored."""
-    symmetric = right is None
-    if symmetric and left.shape[1] >= max(2 * len(left), _CHUNK):
-        return _gram_of_long_states(left)
+    symmetric, strip = right is None, place.strip_rows
+    if symmetric and left.shape[1] >= max(2 * len(left), place.chunk_amplitudes):
+        return _gram_of_long_states(left, place)
     right = left if right is None else right
-    matrix = np.empty((len(left), len(right)))
-    for start in range(0, len(left), _STRIP):
-        rows, first = slice(start, start + _STRIP), start if symmetric else 0
+    matrix = place.xp.empty((len(left), len(right)))
+    for start in range(0, len(left), strip):
+        rows, first = slice(start, start + strip), start if symmetric else 0
         parts = (left[rows].conj() @ right[first:].T).view(float)
         np.square(parts, out=parts)
         np.add(parts[:, ::2], parts[:, 1::2], out=matrix[rows, first:])
         if symmetric:
             corner = matrix[rows, rows]
-            np.minimum(corner, corner.T, out=corner)  # its halves can differ in the last bit
+            corner[:] = np.minimum(corner, corner.T)  # its halves can differ in the last bit
             matrix[rows.stop :, rows] = matrix[rows, rows.stop :].T
     return matrix
 
@@ -30,7 +29,7 @@ def fidelities(left: np.ndarray, right: np.ndarray | None = None) -> np.ndarray:
 def pair_fidelities(states: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """|<states[first]|states[second]>|^2, for pairs sorted by `second`."""
     values = np.empty(len(first))
-    for pairs, firsts, seconds, entries in pair_blocks(first, second, _STRIP):
+    for pairs, firsts, seconds, entries in pair_blocks(first, second, CPU.strip_rows):
         values[pairs] = fidelities(states[seconds], states[firsts])[entries]
     return values
 
@@ -63,14 +62,14 @@ def renumbered(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(used), (np.cumsum(used) - 1)[indices]
 
 
-def _gram_of_long_states(states: np.ndarray) -> np.ndarray:
+def _gram_of_long_states(states: np.ndarray, place: Place) -> np.ndarray:
     """A quarter less arithmetic, for work arrays that are small beside states this long.
 
     With states A + iB and M = A B^T, the overlaps are (A + B)(A + B)^T - M - M^T + i (M - M^T).
     """
-    real, mixed = np.zeros((2, len(states), len(states)))
-    for start in range(0, states.shape[1], _CHUNK):
-        chunk = states[:, start : start + _CHUNK]
+    real, mixed = place.xp.zeros((2, len(states), len(states)))
+    for start in range(0, states.shape[1], place.chunk_amplitudes):
+        chunk = states[:, start : start + place.chunk_amplitudes]
         a, b = chunk.real.copy(), chunk.imag.copy()
         mixed += a @ b.T
         a += b
@@ -79,14 +78,16 @@ def _gram_of_long_states(states: np.ndarray) -> np.ndarray:
     return real**2 + (mixed - mixed.T) ** 2
 
 
-def fidelity_costates(states: np.ndarray, gram_gradient: np.ndarray) -> np.ndarray:
+def fidelity_costates(
+    states: np.ndarray, gram_gradient: np.ndarray, place: Place = CPU
+) -> np.ndarray:
     """Pull a symmetric gradient by the Gram matrix back to the states."""
     bras = states.conj().T
     costates = np.empty_like(states)
-    for start in range(0, len(states), _STRIP):
-        rows = slice(start, start + _STRIP)
+    for start in range(0, len(states), place.strip_rows):
+        rows = slice(start, start + place.strip_rows)
         weights = states[rows] @ bras
-        weights *= gram_gradient[rows]
-        np.matmul(weights, states, out=costates[rows])
+        weights *= place.xp.asarray(gram_gradient[rows])
+        costates[rows] = weights @ states
     costates *= 4
     return costates

@@ -6,34 +6,34 @@ import numpy as np
 
 from qkfail.circuits import Template
 from qkfail.memory import require_memory
+from qkfail.simulation.arrays import CPU, Place
 from qkfail.simulation.compiler import compile_template
 from qkfail.simulation.steps import Phases, Step, multiply
 
-_TILE_AMPLITUDES = 2**14  # a tile and its copy stay in a core's own cache
 _MIN_TILE_POINTS = 64  # fewer would starve NumPy's inner loops
-_MAX_TILE_AMPLITUDES = 2**19  # or at least in the shared one
+_SPARE = 0.15  # of the free memory is left alone
 _WORKING_TILES = 8
 _KEPT_AMPLITUDES = 2**14
 
 
-def simulate(template: Template, values: np.ndarray) -> np.ndarray:
+def simulate(template: Template, values: np.ndarray, place: Place = CPU) -> np.ndarray:
     """The state of each row of `values`, up to a phase: (rows, 2^width), in Qiskit's order."""
-    return Simulation(template, values).states
+    return Simulation(template, values, place).states
 
 
 class Simulation:
     """A circuit run for many rows of values, which can then be differentiated."""
 
-    def __init__(self, template: Template, values: np.ndarray) -> None:
-        require_room_for_states(template.width, len(values))
-        self._program, self._values = compile_template(template), values
+    def __init__(self, template: Template, values: np.ndarray, place: Place = CPU) -> None:
+        require_room_for_states(template.width, len(values), place=place)
+        self._program, self._values, self._place = compile_template(template, place), values, place
         angles = self._program.angles(values)
-        self._angles = np.ones((1 + angles.shape[1], len(values)))  # row 0 is the constant
-        self._angles[1:] = angles.T
-        self._varies = (self._angles != self._angles[:, :1]).any(axis=1)
+        by_row = np.ones((1 + angles.shape[1], len(values)))  # row 0 is the constant
+        by_row[1:] = angles.T
+        self._angles, self._varies = place.xp.asarray(by_row), (by_row != by_row[:, :1]).any(axis=1)
         self._diagonals: dict[int, np.ndarray] = {}
-        self.states = np.empty((len(values), 2**template.width), complex)
-        for points in _tiles(len(values), template.width):
+        self.states: np.ndarray = place.xp.empty((len(values), 2**template.width), complex)
+        for points in self._tiles():
             self.states[points] = self._run(self._program.rest, self._start(points), points).T
 
     def pull_back(self, costates: np.ndarray) -> np.ndarray:
@@ -41,10 +41,10 @@ class Simulation:
 
         Both vectors run backwards through the circuit, so no intermediate state is stored.
         """
-        gradient = np.zeros(self._angles.shape)
-        for points in _tiles(len(costates), self._program.width):
+        gradient = np.zeros_like(self._angles)
+        for points in self._tiles():
             both = np.stack([self.states[points].T, costates[points].T], axis=1)
-            both = np.ascontiguousarray(both).reshape(len(both), -1)
+            both = self._place.xp.ascontiguousarray(both).reshape(len(both), -1)
             count = both.shape[1] // 2
             for step in reversed(self._program.opening + self._program.rest):
                 if isinstance(step, Phases):
@@ -55,14 +55,14 @@ class Simulation:
                     by_qubit *= inverse
                 else:
                     both = step.undo(both)
-        return self._program.angles.pull_back(self._values, gradient[1:].T)
+        return self._program.angles.pull_back(self._values, self._place.to_host(gradient)[1:].T)
 
     def _start(self, points: slice) -> np.ndarray:
         program = self._program
         if not program.opening:
-            return _ground(program.width)
-        low = self._run(program.low, _ground(program.width // 2), points)
-        high = self._run(program.high, _ground(program.width - program.width // 2), points)
+            return self._ground(program.width)
+        low = self._run(program.low, self._ground(program.width // 2), points)
+        high = self._run(program.high, self._ground(program.width - program.width // 2), points)
         return (high[:, None] * low).reshape(2**program.width, -1)
 
     def _run(self, steps: tuple[Step, ...], tile: np.ndarray, points: slice) -> np.ndarray:
@@ -81,28 +81,42 @@ class Simulation:
                 self._diagonals[id(step)] = diagonal
         return diagonal
 
+    def _ground(self, width: int) -> np.ndarray:
+        """|0...0> as one column, which serves all points until a step tells them apart."""
+        tile = self._place.xp.zeros((2**width, 1), complex)
+        tile[0] = 1
+        return tile
 
-def require_room_for_states(width: int, count: int, extra_bytes: int = 0, copies: int = 1) -> None:
-    working = _WORKING_TILES * min(count, _tile_points(width))
-    require_memory(
+    def _tiles(self) -> Iterator[slice]:
+        size = _tile_points(self._program.width, self._place)
+        return (slice(start, start + size) for start in range(0, len(self._values), size))
+
+
+def require_room_for_states(
+    width: int, count: int, extra_bytes: int = 0, copies: int = 1, place: Place = CPU
+) -> None:
+    working = _WORKING_TILES * min(count, _tile_points(width, place))
+    place.require(
         16 * 2**width * (copies * count + working) + extra_bytes,
         f"simulating {count:,} points on {width} qubits",
         "use fewer qubits or points",
     )
 
 
-def _ground(width: int) -> np.ndarray:
-    """|0...0> as one column, which serves all points until a step tells them apart."""
-    tile = np.zeros((2**width, 1), complex)
-    tile[0] = 1
-    return tile
+def room_for_states(
+    width: int, count: int, extra_bytes: int, place: Place, limit: int | None
+) -> int:
+    """How many of `count` states can be held at once. Raises if not even two can."""
+    size, working = 16 * 2**width, _WORKING_TILES * min(count, _tile_points(width, place))
+    if limit is None and size * (count + working) + extra_bytes < 2**26:
+        return count
+    free = min(place.free_bytes(), limit or 2**62)
+    needed = size * (min(count, 2) + working) + extra_bytes
+    job = f"simulating {count:,} points on {width} qubits"
+    require_memory(needed, job, "use fewer qubits or points", lambda: free)
+    return max(int((1 - _SPARE) * (free - extra_bytes)) // size - working, 2)
 
 
-def _tile_points(width: int) -> int:
-    wanted = max(_TILE_AMPLITUDES >> width, _MIN_TILE_POINTS)
-    return max(min(wanted, _MAX_TILE_AMPLITUDES >> width), 1)
-
-
-def _tiles(count: int, width: int) -> Iterator[slice]:
-    size = _tile_points(width)
-    return (slice(start, start + size) for start in range(0, count, size))
+def _tile_points(width: int, place: Place) -> int:
+    wanted, most = place.tile_amplitudes
+    return max(min(max(wanted >> width, _MIN_TILE_POINTS), most >> width), 1)

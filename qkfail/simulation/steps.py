@@ -4,7 +4,8 @@ A step acts on a tile: amplitudes of shape (2^width, points), with qubit q as bi
 With the points last, a gate on neighbouring qubits is a plain matrix product for the whole tile.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -45,10 +46,11 @@ class PhaseFactor:
 
     table: np.ndarray
     rows: np.ndarray
+    host_rows: np.ndarray  # the same, where asking about them needs no trip to a GPU
     shape: tuple[int, ...]  # an axis for each qubit, highest first: 2 if in the subset, else 1
 
     def values(self, angles: np.ndarray, varies: np.ndarray) -> np.ndarray:
-        used = angles[self.rows] if varies[self.rows].any() else angles[self.rows, :1]
+        used = angles[self.rows] if varies[self.host_rows].any() else angles[self.rows, :1]
         return _unit_phasors(self.table @ used).reshape(*self.shape, -1)
 
 
@@ -66,7 +68,7 @@ class Phases:
         return reduce(np.multiply, (factor.values(angles, varies) for factor in self.factors))
 
     def is_shared(self, varies: np.ndarray) -> bool:
-        return not any(varies[factor.rows].any() for factor in self.factors)
+        return not any(varies[factor.host_rows].any() for factor in self.factors)
 
     def add_gradient(self, phase_gradient: np.ndarray, angle_gradient: np.ndarray) -> None:
         """Turn a gradient by each basis state's phase into one by the angles."""
@@ -81,6 +83,15 @@ class Phases:
 Step = Hadamards | Permutation | Phases
 
 
+def moved(step: Step, put: Callable[[np.ndarray], np.ndarray]) -> Step:
+    """The step with its arrays put elsewhere."""
+    if isinstance(step, Hadamards):
+        return replace(step, matrix=put(step.matrix))
+    if isinstance(step, Permutation):
+        return Permutation(put(step.sources))
+    return Phases(tuple(replace(f, table=put(f.table), rows=put(f.rows)) for f in step.factors))
+
+
 def multiply(tile: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     """The tile times a `Phases` diagonal, in place unless the tile has to grow to more points."""
     by_qubit = tile.reshape(*[2] * (diagonal.ndim - 1), -1)
@@ -92,7 +103,7 @@ def _unit_phasors(phases: np.ndarray) -> np.ndarray:
     """exp(i phases) by the half-angle formulas: NumPy vectorises tan, but not sin and cos."""
     tangent = np.tan(0.5 * phases)
     scale = 2 / (1 + tangent * tangent)
-    phasors = np.empty(phases.shape, complex)
+    phasors = np.empty_like(phases, complex)
     np.subtract(scale, 1, out=phasors.real)
     np.multiply(scale, tangent, out=phasors.imag)
     return phasors

@@ -1,0 +1,53 @@
+"""Where the engine's arrays live: with NumPy, or on a GPU with CuPy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from qkfail.checks import one_of
+from qkfail.errors import InputError
+from qkfail.memory import available_memory, require_memory
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """An array namespace `xp`, with the sizes of work that suit it."""
+
+    xp: Any
+    to_host: Callable[[Any], np.ndarray]
+    free_bytes: Callable[[], int]
+    tile_amplitudes: tuple[int, int]  # wanted, and the most
+    block_qubits: int  # that one dense step acts on
+    strip_rows: int
+    chunk_amplitudes: int
+
+    def require(self, needed: int, job: str, remedy: str) -> None:
+        require_memory(needed, job, remedy, self.free_bytes)
+
+
+# A tile and its copy stay in a core's own cache, or at least in the shared one.
+CPU = Place(np, np.asarray, available_memory, (2**14, 2**19), 3, 64, 512)
+
+
+def place_of(gpu: bool) -> Place:
+    return _gpu() if one_of(gpu, "gpu", (True, False)) else CPU
+
+
+@cache
+def _gpu() -> Place:
+    try:
+        import cupy
+
+        cupy.cuda.runtime.memGetInfo()
+    except ImportError:
+        raise InputError('gpu=True needs CuPy: install qkfail with its "gpu" extra') from None
+    except RuntimeError as error:
+        raise InputError(f"gpu=True, but CuPy finds no usable GPU: {error}") from None
+
+    def free_bytes() -> int:
+        return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+
+    return Place(cupy, cupy.asnumpy, free_bytes, (2**26, 2**26), 6, 2048, 2**14)
