@@ -211,6 +211,5 @@ def _channels(compiled: Compiled, noise: Noise, place: Place) -> tuple[Channel, 
     def noise_after(name: str, qubits: tuple[int, ...]) -> np.ndarray:
         return noise.after(name, tuple(compiled.qubits[q] for q in qubits)).transfer_matrix()
 
-    return Channel(compiled.compute, noise_after, place), Channel(
-        compiled.uncompute, noise_after, place
-    )
+    compute = Channel(compiled.compute, noise_after, place)
+    return compute, Channel(compiled.uncompute, noise_after, place)

@@ -9,7 +9,6 @@ from sklearn.base import BaseEstimator
 from qkfail.backends.protocol import Price, Request, Result, Side
 from qkfail.backends.shots import Expectations
 from qkfail.checks import positive_number
-from qkfail.errors import InputError
 from qkfail.memory import require_memory
 from qkfail.simulation.arrays import place_of
 from qkfail.simulation.grams import fidelity_matrix
@@ -56,9 +55,6 @@ class Statevector(BaseEstimator):
         if request.paired:
             a, b = (simulate(side.circuit, side.values, place) for side in (left, right))
             return place.to_host(abs((a.conj() * b).sum(axis=1)) ** 2)
-        if left.circuit != right.circuit:
-            raise InputError("both halves of a pair must come from the same circuit")
         limit = self.memory_limit
         limit = limit if limit is None else int(positive_number(limit, "memory_limit"))
-        others = None if request.symmetric else right.values
-        return fidelity_matrix(left.circuit, left.values, others, place, limit)
+        return fidelity_matrix(left, None if request.symmetric else right, place, limit)
