@@ -124,6 +124,9 @@ Jobs = Annotated[
     int | None,
     typer.Option("--jobs", "-j", metavar="N", help="Processes to use.  [default: every core]"),
 ]
+Cluster = Annotated[
+    str | None, _option("--cluster", "ADDRESS", "Run on the workers of this Dask scheduler.")
+]
 Open = Annotated[
     bool | None,
     typer.Option("--open/--no-open", help="Open the report.  [default: on a terminal]"),

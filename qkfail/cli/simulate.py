@@ -25,6 +25,7 @@ def _strain(flag: str, text: str) -> Any:
 
 
 def simulate(
+    context: typer.Context,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="Output folder.")],
     file: Annotated[
         Path | None,
@@ -47,6 +48,7 @@ def simulate(
         bool, typer.Option("--refine", help="Compare five paths with elements of half the size.")
     ] = False,
     jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Make load histories of an open-hole laminate.
 
@@ -56,6 +58,7 @@ def simulate(
     model is checked against Abaqus, not against experiments, and its failure strains depend on the
     element size.
     """
+    from qkfail.experiments.cluster import on_cluster
     from qkfail.experiments.simulate import read_specimens
     from qkfail.experiments.simulate.family import folder_name
     from qkfail.experiments.simulate.folder import CAVEAT
@@ -69,6 +72,7 @@ def simulate(
         raise InputError(f"--choose must be at least 1, not {choose}")
     for specimen in specimens if refine else ():
         refined(specimen)  # refused now, if it is too large
+    context.with_resource(on_cluster(cluster))
     is_family, paths = len(specimens) > 1, []
     is_default = not (given or grid) and even is None
     try:

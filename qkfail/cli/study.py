@@ -24,6 +24,7 @@ def study(
     label: options.Label = None,
     group: options.Group = None,
     jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
     open_report: options.Open = None,
     backend: options.Backend = None,
     scheme: options.Scheme = None,
@@ -47,10 +48,12 @@ def study(
     try:
         from qkfail.cli.progress import show_progress
         from qkfail.cli.watch import ledger_of, watching
+        from qkfail.experiments.cluster import on_cluster
         from qkfail.experiments.study import prepare_study
 
         measuring = options.measuring(context)
         prepared = prepare_study(name_or_file, out, data, label, group, jobs, measuring)
+        context.with_resource(on_cluster(cluster))
         with watching(ledger_of(prepared.backend)), show_progress() as progress:
             done = prepared.run(progress)
     except KeyboardInterrupt:

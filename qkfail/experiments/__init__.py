@@ -4,15 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from qkfail.experiments.cluster import on_cluster
     from qkfail.experiments.fitting.figures import plot_envelope, plot_stiffness
     from qkfail.experiments.fitting.fit import fit_model
     from qkfail.experiments.study import FinishedStudy, run_study
 
-__all__ = ["FinishedStudy", "fit_model", "plot_envelope", "plot_stiffness", "run_study"]
+__all__ = [
+    "FinishedStudy",
+    "fit_model",
+    "on_cluster",
+    "plot_envelope",
+    "plot_stiffness",
+    "run_study",
+]
 
 _HOMES = {
     "FinishedStudy": "study",
     "run_study": "study",
+    "on_cluster": "cluster",
     "fit_model": "fitting.fit",
     "plot_envelope": "fitting.figures",
     "plot_stiffness": "fitting.figures",

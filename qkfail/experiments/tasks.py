@@ -23,6 +23,7 @@ from threadpoolctl import threadpool_limits
 
 from qkfail.checks import whole_number
 from qkfail.errors import QkfailError
+from qkfail.experiments.cluster import has_cluster, remotely
 from qkfail.files import write_atomically
 from qkfail.memory import available_memory, require_memory
 from qkfail.settings import Section
@@ -106,9 +107,10 @@ class Runner:
         return None
 
     def _execute(self, tasks: list[Task], on_finish: Callable[[], None]) -> None:
-        if self.workers == 1 or not tasks:
-            for task in tasks:
-                _perform(task, self._file(task.key))
+        if has_cluster() or self.workers == 1 or not tasks:
+            here = ((task, _record(task)) for task in tasks)
+            for task, record in remotely(_record, tasks) if has_cluster() else here:
+                write_atomically(self._file(task.key), record)
                 on_finish()
             return
         calls = (joblib.delayed(_perform)(task, self._file(task.key)) for task in tasks)
@@ -132,13 +134,17 @@ class Runner:
 
 
 def _perform(task: Task, file: Path) -> None:
+    write_atomically(file, _record(task))
+
+
+def _record(task: Task) -> str:
     try:
         with threadpool_limits(1):  # more threads would change the round-off
             result = task.function(*task.arguments)
     except QkfailError as error:
         raise type(error)(f"{task.title}: {error}") from None
     record = {"qkfail_format": FORMAT, "key": task.key, "task": task.title, "result": result}
-    write_atomically(file, json.dumps(record))
+    return json.dumps(record)
 
 
 def _exit_with(parent: int) -> None:

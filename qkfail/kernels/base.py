@@ -38,6 +38,20 @@ class Kernel(BaseEstimator, ABC):
         """The Gram matrix of `X`, or the matrix of `X` against the training points `Y`."""
         return self._matrix(*checked_points(X, Y))
 
+    def evaluate(self, x_vec: ArrayLike, y_vec: ArrayLike | None = None) -> np.ndarray:
+        """The call that qiskit-machine-learning makes of its `quantum_kernel`."""
+        if np.ndim(x_vec) == 1 and not self.is_exact:
+            raise InputError(
+                "a measured kernel is not evaluated point by point, which would measure its "
+                "training matrix again at each step: use qkfail's PegasosSVC, or pass whole tables"
+            )
+        points = np.atleast_2d(x_vec) if np.ndim(x_vec) == 1 else x_vec
+        if y_vec is not None and np.size(y_vec) == 0:  # Pegasos starts without support vectors
+            return np.zeros((len(as_points(points)), 0))
+        return self(
+            points, np.atleast_2d(y_vec) if y_vec is not None and np.ndim(y_vec) == 1 else y_vec
+        )
+
     @property
     def is_exact(self) -> bool:
         """Whether entries are computed, and neither measured nor approximated."""

@@ -7,6 +7,7 @@ import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit.quantum_info import Statevector
+from qiskit_machine_learning.algorithms.classifiers import pegasos_qsvc as peer
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -43,7 +44,6 @@ def test_estimator_checks(estimator, check):
 
 
 def test_the_updates_are_those_of_qiskit_machine_learning(monkeypatch):
-    peer = pytest.importorskip("qiskit_machine_learning.algorithms.classifiers.pegasos_qsvc")
     kernel, draws = QuantumKernel(EMBEDDING), np.random.default_rng(1).integers(80, size=600)
     script = iter(draws)
     random = SimpleNamespace(integers=lambda low, high: next(script))
