@@ -11,17 +11,19 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from qkfail.checks import one_of, positive_number, real_array, require_contrast
-from qkfail.errors import InputError
+from qkfail.errors import ConvergenceError, InputError
 from qkfail.kernels import RBF, Kernel, Laplacian, QuantumKernel
 from qkfail.learning.adaptive import AdaptiveShots
 from qkfail.learning.observable import weighted_projectors
 from qkfail.learning.solver import Machine, fit_path, require_psd
 from qkfail.learning.solver.definite import as_gram, clip_spectrum, find_fault
+from qkfail.learning.solver.factor import factorise
 from qkfail.learning.solver.machine import as_tolerance, solver_bytes
 from qkfail.learning.svc_input import column_names, new_points, training_set
-from qkfail.memory import require_memory
+from qkfail.memory import available_memory, require_memory
 
 _ENTRIES_AT_ONCE = 2**23
+_MANY_POINTS = 4000
 
 
 class KernelSVC(ClassifierMixin, BaseEstimator):
@@ -60,27 +62,12 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         self._check_parameters()
         points, labels, weights, costs = training_set(self, X, y, sample_weight, self.class_weight)
         whole_numbers, points = points.dtype.kind in "iu", real_array(points, "X")
-        size = len(points)
-        require_memory(8 * size**2 + solver_bytes(size), f"an SVM on {size:,} points")
-
         kernel = _scaled_rbf(points, weights) if self.kernel is None else self.kernel
         kernel = clone(kernel, safe=False)
-        if isinstance(kernel, Kernel):
-            kernel.check_before_measuring(points)
-
-        def solve(matrix: np.ndarray) -> tuple[Machine, np.ndarray | None]:
-            gram, kept = as_gram(matrix), None
-            require_contrast(gram, None if _is_precomputed(kernel) else points)
-            if self._needs_repair(kernel, gram, whole_numbers):
-                gram, kept = clip_spectrum(gram)
-            return fit_path(gram, labels, [self.C], tol=self.tol, weights=costs, checked=True)[
-                0
-            ], kept
-
-        if self.adaptive is None:
-            machine, kept = solve(points if _is_precomputed(kernel) else _evaluate(kernel, points))
+        if (machine := self._factored(kernel, points, labels, costs)) is not None:
+            kept = None
         else:
-            machine, kept = solve(self.adaptive.refine(kernel, points, lambda gram: solve(gram)[0]))
+            machine, kept = self._dense(kernel, points, labels, costs, whole_numbers)
 
         self.kernel_, self.repaired_ = kernel, kept is not None
         self._points = np.empty((0, 0)) if _is_precomputed(kernel) else points.copy()
@@ -128,6 +115,51 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         one_of(self.repair, "repair", ("clip", None))
         if not isinstance(self.adaptive, AdaptiveShots | None):
             raise InputError(f"adaptive must be AdaptiveShots() or None, not {self.adaptive!r}")
+
+    def _factored(
+        self, kernel: Any, points: np.ndarray, labels: np.ndarray, costs: np.ndarray
+    ) -> Machine | None:
+        """The fit of many points through a low-rank factor, where there is one."""
+        is_suited = type(kernel) is RBF or (isinstance(kernel, QuantumKernel) and kernel.is_exact)
+        if len(points) < _MANY_POINTS or not is_suited or self.adaptive is not None:
+            return None
+        if (factor := factorise(kernel, points)) is None:
+            return None
+        extremes = [*factor.rows.argmin(axis=0), *factor.rows.argmax(axis=0)]
+        sample = np.unique([*extremes, *range(0, len(points), len(points) // 500)])
+        require_contrast(factor.rows[sample] @ factor.rows[sample].T, points)
+        try:
+            return fit_path(factor, labels, [self.C], tol=self.tol, weights=costs)[0]
+        except ConvergenceError:
+            # At a huge C, the factor's round-off can spoil the gap. The matrix itself may do.
+            if _dense_bytes(len(points)) > available_memory():
+                raise
+            return None
+
+    def _dense(
+        self,
+        kernel: Any,
+        points: np.ndarray,
+        labels: np.ndarray,
+        costs: np.ndarray,
+        whole_numbers: bool,
+    ) -> tuple[Machine, np.ndarray | None]:
+        """The fit on the whole matrix, and the eigenvectors kept by a repair."""
+        require_memory(_dense_bytes(len(points)), f"an SVM on {len(points):,} points")
+        if isinstance(kernel, Kernel):
+            kernel.check_before_measuring(points)
+
+        def solve(matrix: np.ndarray) -> tuple[Machine, np.ndarray | None]:
+            gram, kept = as_gram(matrix), None
+            require_contrast(gram, None if _is_precomputed(kernel) else points)
+            if self._needs_repair(kernel, gram, whole_numbers):
+                gram, kept = clip_spectrum(gram)
+            (machine,) = fit_path(gram, labels, [self.C], tol=self.tol, weights=costs, checked=True)
+            return machine, kept
+
+        if self.adaptive is None:
+            return solve(points if _is_precomputed(kernel) else _evaluate(kernel, points))
+        return solve(self.adaptive.refine(kernel, points, lambda gram: solve(gram)[0]))
 
     def _needs_repair(self, kernel: Any, gram: np.ndarray, whole_numbers: bool) -> bool:
         """Raises if `gram` needs a repair that was not asked for."""
@@ -186,6 +218,10 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = _is_precomputed(self.kernel)
         return tags
+
+
+def _dense_bytes(size: int) -> int:
+    return 8 * size**2 + solver_bytes(size)
 
 
 def _is_precomputed(kernel: object) -> bool:

@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from qkfail.learning.solver.factor import Factor
+
 EPSILON = float(np.finfo(float).eps)
 _ROWS_AT_ONCE = 128
 
@@ -21,7 +23,7 @@ class Solution:
 class Problem:
     """Maximise signs.coef - coef.gram.coef / 2, with lower <= coef <= upper and sum(coef) = 0."""
 
-    gram: np.ndarray  # C-contiguous
+    gram: np.ndarray | Factor  # C-contiguous
     signs: np.ndarray
     costs: np.ndarray  # C times each point's weight, all above zero
     tol: float
@@ -52,13 +54,13 @@ class Problem:
 
     def values(self, coef: np.ndarray) -> np.ndarray:
         """gram @ coef, with more than double precision where the tolerance calls for it."""
-        if self.round_off(coef) <= self.tol / 100:
+        if isinstance(self.gram, Factor) or self.round_off(coef) <= self.tol / 100:
             return self.gram @ coef
         return _precise_product(self.gram, coef)
 
-    def certify(self, coef: np.ndarray) -> Solution:
+    def certify(self, coef: np.ndarray, values: np.ndarray | None = None) -> Solution:
         """`coef` with its best intercept and (primal - dual) / primal, infinite if infeasible."""
-        values, alpha = self.values(coef), self.signs * coef
+        values, alpha = self.values(coef) if values is None else values, self.signs * coef
         intercept = self._best_intercept(self.targets(coef) - values)
         excess = self.signs * (values + intercept) - 1
         loss = self.costs @ np.maximum(-excess, 0)

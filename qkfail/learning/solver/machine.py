@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from qkfail.checks import as_points, positive_number, real_array
 from qkfail.errors import InputError
 from qkfail.learning.solver.definite import as_gram, require_psd
+from qkfail.learning.solver.factor import Factor
 from qkfail.learning.solver.path import solve_path
 from qkfail.learning.solver.threads import one_thread
 from qkfail.memory import require_memory
@@ -65,7 +66,7 @@ class Machine:
 
 
 def fit_path(
-    gram: ArrayLike,
+    gram: ArrayLike | Factor,
     y: ArrayLike,
     Cs: Iterable[float],
     *,
@@ -80,7 +81,7 @@ def fit_path(
     """
     Cs = [positive_number(C, "C") for C in Cs]
     tol = as_tolerance(tol)
-    gram, labels = as_gram(gram), np.asarray(y)
+    gram, labels = gram if isinstance(gram, Factor) else as_gram(gram), np.asarray(y)
     size = len(gram)
     if labels.shape != (size,):
         raise InputError(f"y must hold {size} labels, one a row, but its shape is {labels.shape}")
@@ -91,9 +92,10 @@ def fit_path(
     heaviest = float(weights.max())
     if not 1e-100 <= min(Cs) * heaviest <= max(Cs) * heaviest <= 1e100:
         raise InputError("C times the largest weight must lie between 1e-100 and 1e100")
-    require_memory(solver_bytes(size), f"an SVM on {size:,} points")
-    if not checked:
-        require_psd(gram)
+    if not isinstance(gram, Factor):
+        require_memory(solver_bytes(size), f"an SVM on {size:,} points")
+        if not checked:
+            require_psd(gram)
 
     ascending = sorted(set(Cs))
     pairs = list(combinations([(labels == label) & (weights > 0) for label in classes], 2))
@@ -101,7 +103,9 @@ def fit_path(
     intercept, gap = np.zeros((2, len(ascending), len(pairs)))
     for pair, (first, second) in enumerate(pairs):
         rows = np.flatnonzero(first | second)
-        block = gram if len(rows) == size else gram[np.ix_(rows, rows)]
+        block = gram
+        if len(rows) < size:
+            block = gram.among(rows) if isinstance(gram, Factor) else gram[np.ix_(rows, rows)]
         signs = np.where(first[rows], 1.0, -1.0)
         with one_thread():
             solutions = list(solve_path(block, signs, weights[rows], ascending, tol))

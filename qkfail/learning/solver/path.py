@@ -10,6 +10,7 @@ from sklearn.svm import SVC
 
 from qkfail.errors import ConvergenceError
 from qkfail.learning.solver.certificate import Problem, Solution
+from qkfail.learning.solver.factor import Factor
 from qkfail.learning.solver.newton import Newton
 
 _EASY = 100.0  # the largest C k(x, x) given to libsvm
@@ -18,13 +19,23 @@ _POLISH_STIFFNESS = 100.0  # for a start that is nearly right already
 
 
 def solve_path(
-    gram: np.ndarray, signs: np.ndarray, weights: np.ndarray, Cs: Sequence[float], tol: float
+    gram: np.ndarray | Factor,
+    signs: np.ndarray,
+    weights: np.ndarray,
+    Cs: Sequence[float],
+    tol: float,
 ) -> Iterator[Solution]:
     """A solution within `tol` for each of the ascending `Cs`."""
-    largest = np.abs(gram.diagonal() * weights).max() or np.abs(gram).max() * weights.max()
-    reached = Cs[0] if Cs[0] * largest <= _EASY else _EASY / largest
-    problem = Problem(gram, signs, reached * weights, tol)
-    coef, intercept = _libsvm_start(problem)
+    if isinstance(gram, Factor):  # libsvm needs the matrix, so the path starts from nothing
+        reached = min(Cs[0], _EASY / weights.sum())
+        problem, nothing = Problem(gram, signs, reached * weights, tol), np.zeros(len(gram))
+        first = Newton(problem, nothing, 0.0, nothing, problem.costs.max()).solve()
+        coef, intercept = first.coef, first.intercept
+    else:
+        largest = np.abs(gram.diagonal() * weights).max() or np.abs(gram).max() * weights.max()
+        reached = Cs[0] if Cs[0] * largest <= _EASY else _EASY / largest
+        problem = Problem(gram, signs, reached * weights, tol)
+        coef, intercept = _libsvm_start(problem)
     anchor = coef
     for C in Cs:
         while True:
@@ -42,6 +53,8 @@ def solve_path(
             newton.round()
             coef, intercept, anchor = newton.coef, newton.intercept, newton.anchor
         solution = newton.solve()
+        if isinstance(gram, Factor) and solution.gap <= tol:
+            solution = problem.certify(solution.coef, gram.true_product(solution.coef))
         if not solution.gap <= tol:
             raise ConvergenceError(
                 f"the SVM with C = {C:g} could not reach a duality gap of {tol:g} (its best was "

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from qkfail import HE2, IQP, RBF, InputError, KernelSVC, QuantumKernel
+from qkfail.learning import svc
+from qkfail.learning.solver.factor import factorise
+
+RNG = np.random.default_rng(0)
+X, NEW = RNG.uniform(0, np.pi, (4000, 3)), RNG.uniform(0, np.pi, (200, 3))
+RADIUS = np.linalg.norm(X - 1.5, axis=1) + RNG.normal(0, 0.1, len(X))
+KERNEL = QuantumKernel(HE2(3, 2))
+
+
+@pytest.mark.parametrize("kernel", [KERNEL, QuantumKernel(IQP(4, 2)), RBF(0.01)], ids=repr)
+def test_the_factor_gives_the_matrix(kernel):
+    rows = factorise(kernel, X).rows
+    np.testing.assert_allclose(rows[:300] @ rows.T, kernel(X[:300], X), rtol=0, atol=2e-13)
+
+
+def test_a_high_rank_has_no_factor():
+    assert factorise(RBF(10), X) is None
+
+
+@pytest.mark.parametrize("C", [0.01, 1e4])
+@pytest.mark.parametrize("edges", [[1.5], [1.2, 1.8]], ids=["two", "three"])
+def test_a_factored_fit_is_the_fit_of_the_whole_matrix(monkeypatch, C, edges):
+    y, weights = np.digitize(RADIUS, edges), np.arange(len(X)) % 3
+    whole = KernelSVC("precomputed", C).fit(KERNEL(X), y, weights)
+    monkeypatch.setattr(svc.KernelSVC, "_dense", None)
+    factored = KernelSVC(KERNEL, C).fit(X, y, weights)
+    expected = whole.decision_function(KERNEL(NEW, X))
+    np.testing.assert_allclose(factored.decision_function(NEW), expected, atol=1e-4)
+    assert factored.duality_gap_ <= 1e-6
+
+
+def test_unscaled_features_are_refused():
+    with pytest.raises(InputError, match="unscaled"):
+        KernelSVC(KERNEL).fit(X / 300, RADIUS > 1.5)
