@@ -4,8 +4,6 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from qkfail.checks import as_points
 from qkfail.errors import InputError
@@ -177,6 +175,10 @@ def as_failed(failed: ArrayLike, count: int) -> np.ndarray:
 
 def _path_names(paths: ArrayLike | None, units: np.ndarray, plates: np.ndarray) -> np.ndarray:
     if paths is None:
+        # Imported here, so that predictions never wait for SciPy.
+        from scipy.sparse.csgraph import connected_components
+        from scipy.spatial import KDTree
+
         numbers = _direction_numbers(units, plates)
         firsts = np.unique(numbers, return_index=True)[1]
         if len(firsts) > _MOST_MERGED:

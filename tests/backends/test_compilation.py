@@ -66,6 +66,7 @@ def test_backends_by_name_and_profile(repository):
     profiles = {path.stem: path for path in (repository / "backends").glob("*.toml")}
     assert parse_backend(str(profiles["fez-noisier"])).get_params()["noise_scale"] == 2
     assert parse_backend(f"aer:{profiles['ring']}:5").shots == 5
+    assert parse_backend(str(profiles.pop("ibm-fez"))).max_seconds is None
     for path in profiles.values():
         assert QuantumKernel(HE2(3, 2), parse_backend(str(path))).estimate(X).stderr.min() > 0
 

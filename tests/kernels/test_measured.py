@@ -34,6 +34,7 @@ class Depolarizing(Statevector):
     is_exact = False
 
     def __init__(self, share):
+        super().__init__()
         self.share = share
 
     def run(self, requests):

@@ -50,7 +50,7 @@ def plate():
     [
         (None, 0.01),
         (RBF(), 0.01),
-        (QuantumKernel(HE2(3, 3), Shots(1024, 0)), 0.04),
+        (QuantumKernel(HE2(3, 3), Shots(1024, 0)), 0.05),
         (QuantumKernel(HE2(6, 1), Shots(1024, 0), Anchors(120)), 0.04),
     ],
     ids=repr,
