@@ -1,5 +1,7 @@
 """The peers' fastest routes: each state is prepared once, and one matrix product follows."""
 
+from itertools import combinations
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,10 +24,22 @@ def he2(x, theta):
             qml.CRZ(theta[layer, 1, wire], [wire, (wire + 1) % width])
 
 
-def state_node(width, interface):
+def iqp(x, theta):
+    """IQP has no angles to train: `theta` only gives the depth and the width."""
+    depth, _, width = theta.shape
+    features = [x[..., wire % x.shape[-1]] for wire in range(width)]
+    for _ in range(depth):
+        for wire in range(width):
+            qml.Hadamard(wire)
+            qml.RZ(features[wire], wire)
+        for j, k in combinations(range(width), 2):
+            qml.IsingZZ(features[j] * features[k], [j, k])
+
+
+def state_node(width, interface, embedding=he2):
     @qml.qnode(qml.device("default.qubit", wires=width), interface=interface)
     def states(x, theta):
-        he2(x, theta)
+        embedding(x, theta)
         return qml.state()
 
     return states
@@ -41,13 +55,13 @@ def pennylane_broadcast(X, theta):
     return lambda: gram_of(states(X, theta))
 
 
-def pennylane_jit(X, theta):
-    states = jax.jit(state_node(theta.shape[-1], "jax"))
+def pennylane_jit(X, theta, embedding=he2):
+    states = jax.jit(state_node(theta.shape[-1], "jax", embedding))
     return lambda: gram_of(np.asarray(states(X, theta)))
 
 
-def pennylane_jit_whole(X, theta):
-    states = state_node(theta.shape[-1], "jax")
+def pennylane_jit_whole(X, theta, embedding=he2):
+    states = state_node(theta.shape[-1], "jax", embedding)
     gram = jax.jit(lambda X, theta: gram_of(states(X, theta)))
     return lambda: np.asarray(gram(X, theta))
 
