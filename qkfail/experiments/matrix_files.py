@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO, Any
 
 import numpy as np
 
 from qkfail.errors import InputError
 from qkfail.files import write_atomically
+from qkfail.files.export import check_output
 from qkfail.memory import require_memory
 
 _BYTES_PER_ENTRY = {".npy": 8, ".csv": 25}
@@ -22,14 +22,7 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
             raise InputError(f"{file} is an input, so it cannot be an output too")
         if any(_same(file, other) for other in outputs[:index]):
             raise InputError(f"{file} is named for two outputs")
-        if file.suffix.lower() not in _BYTES_PER_ENTRY:
-            raise InputError(f"{file} must end in .npy or .csv")
-        if file.exists() and not file.is_file():
-            raise InputError(f"cannot write {file}: it is not an ordinary file")
-        try:
-            TemporaryFile(dir=file.resolve().parent).close()
-        except OSError as error:
-            raise InputError(f"cannot write {file}: {error.strerror}") from None
+        check_output(file, (), tuple(_BYTES_PER_ENTRY))
 
 
 def write_matrix(matrix: np.ndarray, file: Path) -> None:
