@@ -34,9 +34,10 @@ def developer_environment(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def isolated(request, developer_environment):
-    """Give each test an empty home and ledger, and fail it if it tried to leave the machine."""
+def isolated(request, developer_environment, tmp_path):
+    """Give each test an empty folder, home and ledger; fail it if it tried to leave the machine."""
     with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.chdir(tmp_path)
         isolation.isolate(monkeypatch, Path(tempfile.mkdtemp(dir=Path.home())))
         if request.node.get_closest_marker("qpu"):
             isolation.restore_account(monkeypatch, developer_environment)
