@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from qkfail.experiments.fitting.fit import CriterionJob
 
 
+@options.also_takes(reading.CRITERION, options.SEEDS, options.MEASURING)
 def fit(
     context: typer.Context,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="MODEL", help="The file to write.")],
@@ -21,16 +22,9 @@ def fit(
         Path,
         typer.Argument(metavar="DATA", help="A labelled table, or a folder or zip of histories."),
     ] = Path("open-hole"),
-    symmetry: reading.Symmetry = None,
-    unit: reading.Unit = None,
-    shear: reading.Shear = None,
     label: options.Label = None,
-    failed: reading.Failed = None,
     group: options.Group = None,
     features: options.Features = None,
-    cell: reading.Cell = None,
-    rule: reading.Rule = None,
-    threshold: reading.Threshold = None,
     plate: Annotated[
         str | None,
         typer.Option("--for", metavar="SPECIMEN", help="DATA is a family: fit it, for this plate."),
@@ -39,20 +33,6 @@ def fit(
         str | None,
         typer.Option(metavar="NAME", help="Such as rbf, he2:6x3 or a .qasm file.  [default: HE2]"),
     ] = None,
-    backend: options.Backend = None,
-    scheme: options.Scheme = None,
-    seed: options.Seed = None,
-    theta_seed: options.ThetaSeed = None,
-    shots: options.Shots = None,
-    packed: options.Packed = False,
-    readout: options.Readout = None,
-    repair: options.Repair = None,
-    depolarizing: options.Depolarizing = None,
-    max_error: options.MaxError = None,
-    max_seconds: options.MaxSeconds = None,
-    ledger: options.Ledger = None,
-    instance: options.Instance = None,
-    no_wait: options.NoWait = False,
 ) -> None:
     """Fit a failure criterion, and print its held-out error.
 

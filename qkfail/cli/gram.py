@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from qkfail.kernels import Kernel
 
 
+@options.also_takes(options.MATRIX, options.MEASURING)
 def gram(
     context: typer.Context,
     table: Annotated[
@@ -22,32 +23,12 @@ def gram(
             metavar="TABLE", help="Your points: CSV, TSV or xlsx. Or open-hole, the built-in data."
         ),
     ],
-    kernel: options.Kernel = None,
-    backend: options.Backend = None,
-    scheme: options.Scheme = None,
     out: Annotated[
         Path | None,
         typer.Option(
             "--out", "-o", metavar="FILE", help=".npy or .csv.  [default: CSV on standard output]"
         ),
     ] = None,
-    stderr: options.Stderr = None,
-    against: options.Against = None,
-    features: options.Features = None,
-    scale: options.Scale = False,
-    bandwidth: options.Bandwidth = None,
-    seed: options.Seed = None,
-    theta_seed: options.ThetaSeed = None,
-    shots: options.Shots = None,
-    packed: options.Packed = False,
-    readout: options.Readout = None,
-    repair: options.Repair = None,
-    depolarizing: options.Depolarizing = None,
-    max_error: options.MaxError = None,
-    max_seconds: options.MaxSeconds = None,
-    ledger: options.Ledger = None,
-    instance: options.Instance = None,
-    no_wait: options.NoWait = False,
 ) -> None:
     """Compute one kernel matrix from a table.
 
@@ -56,12 +37,14 @@ def gram(
     """
     from qkfail.cli.watch import ledger_of, watching
     from qkfail.experiments.gram import compute_gram
-    from qkfail.experiments.matrix_files import check_outputs, write_csv, write_matrix
+    from qkfail.experiments.matrix_files import SUFFIXES, write_csv, write_matrix
+    from qkfail.files.export import check_outputs
 
+    stderr, against = (_path(context, name) for name in ("stderr", "against"))
     chosen = chosen_kernel(context, options.measuring(context))
     book = ledger_of(getattr(chosen, "backend", None))
     inputs = [path for path in (table, against, book and book.path) if path]
-    check_outputs([path for path in (out, stderr) if path], inputs)
+    check_outputs([path for path in (out, stderr) if path], inputs, SUFFIXES)
     with watching(book):
         found = compute_gram(chosen, chosen_points(context, chosen, table))
     if out:
@@ -93,8 +76,12 @@ def chosen_points(context: typer.Context, kernel: "Kernel", table: Path) -> "Gra
     return load_points(
         kernel,
         table,
-        None if given["against"] is None else Path(given["against"]),
+        _path(context, "against"),
         features=None if given["features"] is None else given["features"].split(","),
         scale=given["scale"],
         allow_flat=given["bandwidth"] is not None,
     )
+
+
+def _path(context: typer.Context, name: str) -> Path | None:
+    return None if context.params[name] is None else Path(context.params[name])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from qkfail.cli import options
-from qkfail.cli.columns import columns
+from qkfail.cli.tables import columns
 from qkfail.errors import InputError, PendingError
 
 if TYPE_CHECKING:

@@ -5,23 +5,20 @@ from typing import Annotated
 
 import typer
 
-from qkfail.cli import reading
+from qkfail.cli import options, reading
+from qkfail.cli.tables import TableOut, deliver
 
 
+@options.also_takes(reading.HISTORIES)
 def label(
     context: typer.Context,
     histories: Annotated[
         Path,
         typer.Argument(metavar="HISTORIES", help="A folder, a zip or one file, or open-hole."),
     ],
-    out: reading.TableOut = None,
+    out: TableOut = None,
     per_path: Annotated[int, typer.Option(metavar="N", help="Rows of each path, at most.")] = 20,
     all_rows: Annotated[bool, typer.Option("--all-rows", help="Keep every row.")] = False,
-    rule: reading.Rule = None,
-    threshold: reading.Threshold = None,
-    unit: reading.Unit = None,
-    shear: reading.Shear = None,
-    cell: reading.Cell = None,
 ) -> None:
     """Turn load histories into a table of strains, failed (1) or safe (0).
 
@@ -45,4 +42,4 @@ def label(
     summary = (
         f"{len(rows.X):,} rows from {len(found.histories):,} paths, {rows.failed.sum():,} failed."
     )
-    reading.deliver(columns, out, [summary, *notes_on(found, rows)])
+    deliver(columns, out, [summary, *notes_on(found, rows)])

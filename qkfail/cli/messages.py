@@ -1,6 +1,10 @@
 """Exit statuses, and the library's messages in the command line's own words."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
 
 FAILED, BAD_INPUT, PENDING, INTERRUPTED = 1, 2, 3, 130
 
@@ -29,3 +33,14 @@ def with_flags(message: str) -> str:
         return message
     message = message.partition(" A service passed to IBM()")[0]
     return _ARGUMENT.sub(lambda found: _FLAGS[found[1]], message)
+
+
+@contextmanager
+def resumable(parts: str) -> Iterator[None]:
+    """After Ctrl-C, say that the finished `parts` of the work are kept."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        message = f"qkfail: interrupted. Finished {parts} are kept: run the same command to resume."
+        typer.echo(message, err=True)
+        raise typer.Exit(INTERRUPTED) from None

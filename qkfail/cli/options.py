@@ -1,142 +1,207 @@
-"""The options that several commands share.
+"""The options that several commands share, alone or in groups."""
 
-`qkfail.experiments.choices` reads their values.
-"""
-
-from dataclasses import fields
+from collections.abc import Callable, Collection, Mapping
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from qkfail.errors import InputError
+
 if TYPE_CHECKING:
     from qkfail.experiments.choices import Measuring
 
+Command = Callable[..., None]
 DEFAULT_KERNEL = "he2:6x3"
 
 
-def _option(flag: str, metavar: str, text: str) -> Any:
+def option(flag: str, metavar: str, text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=text)
 
 
-Kernel = Annotated[
-    str | None,
-    _option(
-        "--kernel",
-        "NAME",
-        f"Such as iqp:4x2, rbf:0.1 or a .qasm file.  [default: {DEFAULT_KERNEL}]",
-    ),
-]
-Backend = Annotated[
-    str | None,
-    _option(
-        "--backend",
-        "NAME",
-        "Such as shots:1024, emulator:fez:1024, aer:fez:1024, ibm:fez:1024 or a .toml profile.",
-    ),
-]
-Bandwidth = Annotated[
-    float | None, _option("--bandwidth", "FACTOR", "Multiply the angles by this.  [default: 1]")
-]
-Seed = Annotated[
-    int | None, _option("--seed", "N", "Seed of the shots.  [default: the profile's, or 0]")
-]
-ThetaSeed = Annotated[
-    int | None, _option("--theta-seed", "N", "Seed of the circuit's own angles.  [default: 0]")
-]
-Readout = Annotated[
-    str | None,
-    _option(
-        "--readout", "METHOD", "A device's readout correction: exact, m3 or none.  [default: exact]"
-    ),
-]
-Repair = Annotated[
-    str | None,
-    _option("--repair", "METHOD", "floor, threshold, tikhonov, nearest or none.  [default: floor]"),
-]
-Depolarizing = Annotated[
-    str | None,
-    _option("--depolarizing", "METHOD", "single, average, split or none.  [default: none]"),
-]
-Shots = Annotated[
-    int | None, _option("--shots", "N", "For each circuit, in place of the backend's.")
-]
-Packed = Annotated[
-    bool, typer.Option("--packed", help="Emulator: rehearse the packed plan of a real device.")
-]
-Scheme = Annotated[
-    str | None,
-    _option(
-        "--scheme",
-        "NAME",
-        "Which circuits to run: all-pairs (the default), anchors:250, landmarks:32, "
-        "random-bases:81, projected or bit-flips.",
-    ),
-]
-MaxError = Annotated[
-    float | None, _option("--max-error", "RMSE", "The kernel error above which a scheme refuses.")
-]
+def also_takes(*groups: Mapping[str, Any]) -> Callable[[Command], Command]:
+    """Add groups of options to a command, which finds their values in `context.params`."""
+    shared = [
+        Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=_unset(kind))
+        for group in groups
+        for name, kind in group.items()
+    ]
 
-MaxSeconds = Annotated[
-    float | None,
-    _option(
-        "--max-seconds",
-        "S",
-        "IBM: the cap on the ledger's QPU time in 28 days. Nothing is sent without it.",
-    ),
-]
+    def extend(command: Command) -> Command:
+        own = signature(command).parameters
+
+        @wraps(command)
+        def extended(**given: Any) -> None:
+            command(**{name: given[name] for name in own})
+
+        vars(extended)["__signature__"] = Signature([*own.values(), *shared])  # Typer reads this
+        return extended
+
+    return extend
+
+
+def _unset(kind: Any) -> bool | None:
+    return False if kind.__origin__ is bool else None
+
+
 Ledger = Annotated[
     str | None,
-    _option(
+    option(
         "--ledger",
         "FILE",
         "IBM: the record of jobs.  [default: $QKFAIL_LEDGER or ~/.qkfail/ledger.sqlite]",
     ),
 ]
-Instance = Annotated[
-    str | None, _option("--instance", "NAME", "IBM: its name or CRN.  [default: the account's]")
-]
-NoWait = Annotated[
-    bool, typer.Option("--no-wait", help="IBM: submit and leave. The same command collects later.")
-]
-
-Against = Annotated[
-    Path | None,
-    _option("--against", "TRAINING_TABLE", "Give the rows of TABLE against these points."),
-]
-Features = Annotated[str | None, _option("--features", "A,B,...", "The columns to use, in order.")]
-Scale = Annotated[
-    bool, typer.Option("--scale", help="Scale each column to [0, pi] on the training points.")
-]
-Stderr = Annotated[
-    Path | None,
-    _option("--stderr", "FILE", "Also write the entries' standard errors, before repair."),
-]
-
+Features = Annotated[str | None, option("--features", "A,B,...", "The columns to use, in order.")]
 Data = Annotated[
-    Path | None, _option("--data", "TABLE", "Your labelled table, in place of the study's data.")
+    Path | None, option("--data", "TABLE", "Your labelled table, in place of the study's data.")
 ]
-Label = Annotated[str | None, _option("--label", "COLUMN", "The table's column of classes.")]
+Label = Annotated[str | None, option("--label", "COLUMN", "The table's column of classes.")]
 Group = Annotated[
-    str | None, _option("--group", "COLUMN", "The table's column of groups to hold out whole.")
+    str | None, option("--group", "COLUMN", "The table's column of groups to hold out whole.")
 ]
 Jobs = Annotated[
     int | None,
     typer.Option("--jobs", "-j", metavar="N", help="Processes to use.  [default: every core]"),
 ]
 Cluster = Annotated[
-    str | None, _option("--cluster", "ADDRESS", "Run on the workers of this Dask scheduler.")
+    str | None, option("--cluster", "ADDRESS", "Run on the workers of this Dask scheduler.")
 ]
 Open = Annotated[
     bool | None,
     typer.Option("--open/--no-open", help="Open the report.  [default: on a terminal]"),
 ]
 
+SEEDS = {
+    "seed": Annotated[
+        int | None, option("--seed", "N", "Seed of the shots.  [default: the profile's, or 0]")
+    ],
+    "theta_seed": Annotated[
+        int | None, option("--theta-seed", "N", "Seed of the circuit's own angles.  [default: 0]")
+    ],
+}
+MATRIX = {
+    "kernel": Annotated[
+        str | None,
+        option(
+            "--kernel",
+            "NAME",
+            f"Such as iqp:4x2, rbf:0.1 or a .qasm file.  [default: {DEFAULT_KERNEL}]",
+        ),
+    ],
+    "stderr": Annotated[
+        Path | None,
+        option("--stderr", "FILE", "Also write the entries' standard errors, before repair."),
+    ],
+    "against": Annotated[
+        Path | None,
+        option("--against", "TRAINING_TABLE", "Give the rows of TABLE against these points."),
+    ],
+    "features": Features,
+    "scale": Annotated[
+        bool, typer.Option("--scale", help="Scale each column to [0, pi] on the training points.")
+    ],
+    "bandwidth": Annotated[
+        float | None, option("--bandwidth", "FACTOR", "Multiply the angles by this.  [default: 1]")
+    ],
+} | SEEDS
+ACCOUNT = {
+    "max_seconds": Annotated[
+        float | None,
+        option(
+            "--max-seconds",
+            "S",
+            "IBM: the cap on the ledger's QPU time in 28 days. Nothing is sent without it.",
+        ),
+    ],
+    "ledger": Ledger,
+    "instance": Annotated[
+        str | None, option("--instance", "NAME", "IBM: its name or CRN.  [default: the account's]")
+    ],
+    "no_wait": Annotated[
+        bool,
+        typer.Option("--no-wait", help="IBM: submit and leave. The same command collects later."),
+    ],
+}
+MEASURING = {
+    "backend": Annotated[
+        str | None,
+        option(
+            "--backend",
+            "NAME",
+            "Such as shots:1024, emulator:fez:1024, aer:fez:1024, ibm:fez:1024 or a .toml profile.",
+        ),
+    ],
+    "scheme": Annotated[
+        str | None,
+        option(
+            "--scheme",
+            "NAME",
+            "Which circuits to run: all-pairs (the default), anchors:250, landmarks:32, "
+            "random-bases:81, projected or bit-flips.",
+        ),
+    ],
+    "shots": Annotated[
+        int | None, option("--shots", "N", "For each circuit, in place of the backend's.")
+    ],
+    "packed": Annotated[
+        bool, typer.Option("--packed", help="Emulator: rehearse the packed plan of a real device.")
+    ],
+    "readout": Annotated[
+        str | None,
+        option(
+            "--readout",
+            "METHOD",
+            "A device's readout correction: exact, m3 or none.  [default: exact]",
+        ),
+    ],
+    "repair": Annotated[
+        str | None,
+        option(
+            "--repair", "METHOD", "floor, threshold, tikhonov, nearest or none.  [default: floor]"
+        ),
+    ],
+    "depolarizing": Annotated[
+        str | None,
+        option("--depolarizing", "METHOD", "single, average, split or none.  [default: none]"),
+    ],
+    "max_error": Annotated[
+        float | None,
+        option("--max-error", "RMSE", "The kernel error above which a scheme refuses."),
+    ],
+} | ACCOUNT
+
 
 def measuring(context: typer.Context) -> "Measuring":
-    """The command's options that are named like the fields of `Measuring`."""
     from qkfail.experiments.choices import Measuring
 
-    given = dict(context.params)
-    given |= {"wait": 0 if given["no_wait"] else None, "packed": given["packed"] or None}
-    return Measuring(**{field.name: given[field.name] for field in fields(Measuring)})
+    given = {name: context.params[name] for name in MEASURING if name not in ACCOUNT}
+    given = {name: value for name, value in given.items() if value is not False}
+    return Measuring(**given, **account(context))
+
+
+def account(context: typer.Context) -> dict[str, Any]:
+    """The options of `ACCOUNT`, as the arguments of `IBM`."""
+    given = {name: context.params[name] for name in ACCOUNT}
+    given["wait"] = 0 if given.pop("no_wait") else None
+    return given
+
+
+def words_of(context: typer.Context, values: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The words that give each option its value. An option at its default has none."""
+    words = {}
+    for each in context.command.params:
+        name = str(each.name)
+        if each.param_type_name == "option" and (value := values[name]) is not each.default:
+            flag = each.secondary_opts[0] if value is False else each.opts[0]
+            words[name] = [flag] if isinstance(value, bool) else [flag, str(value)]
+    return words
+
+
+def refuse(context: typer.Context, names: Collection[str], subject: str) -> None:
+    """Refuse these options, if they were given."""
+    for name, words in words_of(context, context.params).items():
+        if name in names:
+            raise InputError(f"{words[0]} does not apply to {subject}")

@@ -1,7 +1,6 @@
 """`qkfail plan`."""
 
 import shlex
-from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +9,7 @@ import typer
 from qkfail.cli import options, reading
 from qkfail.cli.fit import prepared_fit
 from qkfail.cli.gram import chosen_kernel, chosen_points
+from qkfail.cli.options import refuse
 from qkfail.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,10 +17,8 @@ if TYPE_CHECKING:
     from qkfail.experiments.pricing import Matrix
 
 _OF_A_STUDY = {"data", "label", "group", "jobs", "open_report"}
-_OF_A_MATRIX = {"kernel", "stderr", "against", "features", "scale", "bandwidth", "seed"}
-_OF_A_MATRIX |= {"theta_seed", "align"}
+_OF_A_MATRIX = {*options.MATRIX, "align"}
 _OF_AN_ALIGNMENT = {"steps", "batch_size", "restarts", "method"}
-_OF_A_FIT = {"symmetry", "unit", "shear", "failed", "cell", "rule", "threshold"}
 _NOT_OF_A_FIT = {"data", "jobs", "open_report", "stderr", "against", "scale", "bandwidth", "align"}
 _BUDGETS = {"seconds", "total_shots"}
 
@@ -29,47 +27,21 @@ def _count(text: str) -> Any:
     return typer.Option(metavar="N", help=text)
 
 
+@options.also_takes(options.MATRIX, reading.CRITERION, options.MEASURING)
 def plan(
     context: typer.Context,
     subject: Annotated[str | None, typer.Argument(metavar="TABLE or STUDY")] = None,
     seconds: Annotated[float | None, _count("Recommend a scheme for this QPU time.")] = None,
     total_shots: Annotated[float | None, _count("Recommend a scheme for these shots.")] = None,
-    kernel: options.Kernel = None,
-    backend: options.Backend = None,
-    scheme: options.Scheme = None,
-    shots: options.Shots = None,
-    packed: options.Packed = False,
-    readout: options.Readout = None,
-    repair: options.Repair = None,
-    depolarizing: options.Depolarizing = None,
-    max_error: options.MaxError = None,
-    max_seconds: options.MaxSeconds = None,
-    ledger: options.Ledger = None,
-    instance: options.Instance = None,
-    no_wait: options.NoWait = False,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="PATH", help="As in gram or study.")
     ] = None,
-    stderr: options.Stderr = None,
-    against: options.Against = None,
-    features: options.Features = None,
-    scale: options.Scale = False,
-    bandwidth: options.Bandwidth = None,
-    seed: options.Seed = None,
-    theta_seed: options.ThetaSeed = None,
     data: options.Data = None,
     label: options.Label = None,
     group: options.Group = None,
     jobs: options.Jobs = None,
     open_report: options.Open = None,
     fit: Annotated[bool, typer.Option("--fit", help="Price qkfail fit on TABLE.")] = False,
-    symmetry: reading.Symmetry = None,
-    unit: reading.Unit = None,
-    shear: reading.Shear = None,
-    failed: reading.Failed = None,
-    cell: reading.Cell = None,
-    rule: reading.Rule = None,
-    threshold: reading.Threshold = None,
     align: Annotated[bool, typer.Option("--align", help="Price an alignment on TABLE.")] = False,
     steps: Annotated[int | None, _count("Its steps.  [default: 500]")] = None,
     batch_size: Annotated[int | None, _count("Its rows in a step.  [default: 5]")] = None,
@@ -86,22 +58,22 @@ def plan(
     from qkfail.cli import plan_text
     from qkfail.cli.watch import ledger_of, watching
     from qkfail.experiments.advice import fit_to_budget
-    from qkfail.experiments.gram import OPEN_HOLE
+    from qkfail.experiments.fitting.source import OPEN_HOLE
     from qkfail.experiments.study import built_in_studies
 
     subject = subject or ("quick" if data else str(OPEN_HOLE))
     is_study = not fit and (subject in built_in_studies() or subject.lower().endswith(".toml"))
     if fit:
-        _refuse(context, _NOT_OF_A_FIT, "a fit")
+        refuse(context, _NOT_OF_A_FIT, "a fit")
     else:
-        _refuse(context, _OF_A_FIT, "anything but --fit")
-        _refuse(context, *((_OF_A_MATRIX, "a study") if is_study else (_OF_A_STUDY, "a table")))
+        refuse(context, reading.CRITERION, "anything but --fit")
+        refuse(context, *((_OF_A_MATRIX, "a study") if is_study else (_OF_A_STUDY, "a table")))
     if align:
-        _refuse(context, {"against", *_BUDGETS}, "an alignment")
+        refuse(context, {"against", *_BUDGETS}, "an alignment")
     else:
-        _refuse(context, _OF_AN_ALIGNMENT, "anything but --align")
+        refuse(context, _OF_AN_ALIGNMENT, "anything but --align")
     if seconds is not None:
-        _refuse(context, {"total_shots"}, "a budget in --seconds")
+        refuse(context, {"total_shots"}, "a budget in --seconds")
 
     kind = "fit" if fit else "study" if is_study else "gram"
     matrices, measuring = {"fit": _of_fit, "study": _of_study, "gram": _of_table}[kind](
@@ -163,23 +135,6 @@ def _of_study(context: typer.Context, name: str) -> "tuple[list[Matrix], Measuri
     return matrices, measuring
 
 
-def _flags(context: typer.Context, values: dict[str, Any]) -> dict[str, list[str]]:
-    """The words that give each option its value. An option at its default has none."""
-    words = {}
-    for option in context.command.params:
-        name = str(option.name)
-        if name != "subject" and (value := values[name]) is not option.default:
-            flag = option.secondary_opts[0] if value is False else option.opts[0]
-            words[name] = [flag] if isinstance(value, bool) else [flag, str(value)]
-    return words
-
-
-def _refuse(context: typer.Context, names: Collection[str], subject: str) -> None:
-    for name, words in _flags(context, context.params).items():
-        if name in names:
-            raise InputError(f"{words[0]} does not apply to {subject}")
-
-
 def _command(context: typer.Context, command: str, subject: str, measuring: "Measuring") -> str:
     values = context.params | vars(measuring) | dict.fromkeys(_BUDGETS) | {"fit": False}
     values["packed"] = bool(measuring.packed)
@@ -187,5 +142,5 @@ def _command(context: typer.Context, command: str, subject: str, measuring: "Mea
         pattern = "K{}.npy" if command == "gram" else "model{}.qkfail"
         names = (pattern.format(number or "") for number in range(10**6))
         values["out"] = next(name for name in names if not Path(name).exists())
-    words = [word for words in _flags(context, values).values() for word in words]
+    words = [word for words in options.words_of(context, values).values() for word in words]
     return shlex.join(["qkfail", command, subject, *words])

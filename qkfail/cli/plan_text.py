@@ -10,8 +10,8 @@ from sklearn.base import clone
 from qkfail.backends import IBM, Backend, Price
 from qkfail.backends.ibm import Ledger
 from qkfail.backends.ibm.ledger import BUDGET_DAYS
-from qkfail.cli.columns import columns
 from qkfail.cli.messages import with_flags
+from qkfail.cli.tables import columns
 from qkfail.errors import SchemeError
 from qkfail.experiments.advice import Recommendation, diagnostics_of, largest
 from qkfail.experiments.pricing import Matrix, device_name, duration, real_device, requests_of

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qkfail.cli import reading
+from qkfail.cli import options, reading
 from qkfail.errors import InputError
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from qkfail.laminate import History
 
 
+@options.also_takes(reading.HISTORIES)
 def plot(
     context: typer.Context,
     source: Annotated[Path, typer.Argument(metavar="MODEL or HISTORIES")],
@@ -23,11 +24,6 @@ def plot(
     ] = None,
     path: Annotated[str | None, typer.Option(metavar="NAME", help="The history to draw.")] = None,
     confidence: reading.Confidence = None,
-    unit: reading.Unit = None,
-    shear: reading.Shear = None,
-    cell: reading.Cell = None,
-    rule: reading.Rule = None,
-    threshold: reading.Threshold = None,
 ) -> None:
     """Draw a model's envelope, or the stiffness along one history.
 
@@ -47,7 +43,7 @@ def plot(
         how.refuse(("cell", "rule", "threshold"), "a model")
         if path is not None:
             raise InputError("--path draws a history, and a model holds none")
-        cases = table and read_load_cases(table, model.convention, unit=unit, shear=shear)
+        cases = table and read_load_cases(table, model.convention, unit=how.unit, shear=how.shear)
         loads = (cases.X, _names(cases)) if cases else (None, None)
         figures.plot_envelope(model, *loads, confidence=confidence, file=out)
     else:

@@ -1,19 +1,17 @@
 """`qkfail simulate`."""
 
 import math
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from qkfail.cli import options
-from qkfail.cli.columns import columns
-from qkfail.cli.messages import INTERRUPTED
+from qkfail.cli.messages import resumable
 from qkfail.errors import ConvergenceError, InputError
 
 if TYPE_CHECKING:
-    from qkfail.experiments.simulate import Refinement, SimulatedPath
+    from qkfail.experiments.simulate import SimulatedPath
     from qkfail.laminate.fem import Specimen
 
 _MOST_NAMED = 5
@@ -75,7 +73,7 @@ def simulate(
     context.with_resource(on_cluster(cluster))
     is_family, paths = len(specimens) > 1, []
     is_default = not (given or grid) and even is None
-    try:
+    with resumable("paths"):
         for number, specimen in enumerate(specimens):
             directions = given + (
                 paper_grid().tolist() if grid or (is_default and not file) else []
@@ -88,10 +86,6 @@ def simulate(
             folder = out / folder_name(specimen) if is_family else out
             paths += _run(specimen, directions, folder, choose, refine, jobs)
             _draw(specimen, draw_mesh, drawn, folder)
-    except KeyboardInterrupt:
-        message = "qkfail: interrupted. Finished paths are kept: run the same command to resume."
-        typer.echo(message, err=True)
-        raise typer.Exit(INTERRUPTED) from None
     typer.echo(f"{CAVEAT}\n\nHistories: {out}")
     if lost := [path.name for path in paths if path.status == "unconverged"]:
         named = ", ".join(lost[:_MOST_NAMED]) + " and others" * (len(lost) > _MOST_NAMED)
@@ -108,6 +102,7 @@ def _run(
     refine: bool,
     jobs: int | None,
 ) -> "list[SimulatedPath]":
+    from qkfail.cli import simulate_text
     from qkfail.cli.progress import show_progress
     from qkfail.experiments import simulate as simulation
 
@@ -118,9 +113,9 @@ def _run(
             paths += simulation.simulate_chosen(specimen, paths, choose, folder, **running)
         check = simulation.check_refinement(specimen, folder, **running) if refine else None
     paths = list({path.name: path for path in paths}.values())
-    typer.echo(f"{_summary(specimen, paths)}\n")
+    typer.echo(f"{simulate_text.summary(specimen, paths)}\n")
     if check:
-        typer.echo(f"{_refinement(specimen, check)}\n")
+        typer.echo(f"{simulate_text.refinement(specimen, check)}\n")
     return paths
 
 
@@ -132,45 +127,6 @@ def _direction(text: str, flag: str) -> list[float]:
     if not all(map(math.isfinite, strain)) or e11 == e22 == g12 == 0:
         raise InputError(f"{flag} {text} is no load direction: it must be finite, and not zero")
     return strain
-
-
-def _summary(specimen: "Specimen", paths: "list[SimulatedPath]") -> str:
-    counts = Counter(path.status for path in paths)
-    strains = [math.hypot(*s) for path in paths if (s := path.failure_strain) is not None]
-    rows = [
-        ("Specimen", str(specimen)),
-        (
-            "Mesh",
-            f"{specimen.grid().elements:,} elements, {specimen.element_size:g} mm at the hole",
-        ),
-        ("Paths", f"{len(paths):,}"),
-    ]
-    if (runs := len({path.run for path in paths})) < len(paths):
-        rows[-1] = "Paths", f"{len(paths):,}, of which {len(paths) - runs:,} are mirror images"
-    if strains:
-        span = " to ".join(dict.fromkeys(f"{pick(strains):.2%}" for pick in (min, max)))
-        rows.append(("Failed", f"{counts['failed']:,}, at a strain of {span}"))
-    if counts["unbroken"]:
-        rows.append(
-            ("Unbroken", f"{counts['unbroken']:,}, at max_strain = {specimen.max_strain:g}")
-        )
-    if counts["unconverged"]:
-        rows.append(("Unconverged", f"{counts['unconverged']:,}, not written"))
-    return columns(rows, "<<")
-
-
-def _refinement(specimen: "Specimen", check: "Refinement") -> str:
-    meshes = [f"{each.grid().elements:,} elements" for each in (specimen, check.finer)]
-    rows = [("Failure strain along", *meshes, "Change")]
-    for coarse, fine, (before, after) in zip(
-        check.coarse, check.fine, check.strengths, strict=True
-    ):
-        along = ", ".join(f"{part:g}" for part in coarse.direction / abs(coarse.direction).max())
-        first = coarse.status if math.isnan(before) else f"{before:.3%}"
-        second = fine.status if math.isnan(after) else f"{after:.3%}"
-        change = "-" if math.isnan(before + after) else f"{after / before - 1:+.0%}"
-        rows.append((along, first, second, change))
-    return columns(rows, "<>>>")
 
 
 def _draw(specimen: "Specimen", mesh: bool, directions: list[list[float]], out: Path) -> None:

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from qkfail.cli import options
-from qkfail.cli.messages import INTERRUPTED
+from qkfail.cli.messages import resumable
 
 
+@options.also_takes(options.MEASURING)
 def study(
     context: typer.Context,
     name_or_file: Annotated[
@@ -26,18 +27,6 @@ def study(
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
     open_report: options.Open = None,
-    backend: options.Backend = None,
-    scheme: options.Scheme = None,
-    shots: options.Shots = None,
-    packed: options.Packed = False,
-    readout: options.Readout = None,
-    repair: options.Repair = None,
-    depolarizing: options.Depolarizing = None,
-    max_error: options.MaxError = None,
-    max_seconds: options.MaxSeconds = None,
-    ledger: options.Ledger = None,
-    instance: options.Instance = None,
-    no_wait: options.NoWait = False,
 ) -> None:
     """Run a study; write results.csv and report.html.
 
@@ -45,7 +34,7 @@ def study(
     shots, devices and mitigation. Each runs on the open-hole data or on your table. Run the same
     command again to resume an interrupted study.
     """
-    try:
+    with resumable("tasks"):
         from qkfail.cli.progress import show_progress
         from qkfail.cli.watch import ledger_of, watching
         from qkfail.experiments.cluster import on_cluster
@@ -56,10 +45,6 @@ def study(
         context.with_resource(on_cluster(cluster))
         with watching(ledger_of(prepared.backend)), show_progress() as progress:
             done = prepared.run(progress)
-    except KeyboardInterrupt:
-        message = "qkfail: interrupted. Finished tasks are kept: run the same command to resume."
-        typer.echo(message, err=True)
-        raise typer.Exit(INTERRUPTED) from None
     typer.echo(f"{done.summary}\n\nReport:  {done.report}\nResults: {done.table}")
     if sys.stdout.isatty() if open_report is None else open_report:
         import webbrowser

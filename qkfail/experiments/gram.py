@@ -9,10 +9,9 @@ import numpy as np
 from qkfail.checks import one_of, require_contrast
 from qkfail.errors import InputError, TooLargeError
 from qkfail.experiments.data import DataSettings, fit_scaling, load_dataset
+from qkfail.experiments.fitting.source import OPEN_HOLE
 from qkfail.files import read_points
 from qkfail.kernels import Estimate, Kernel, QuantumKernel
-
-OPEN_HOLE = Path("open-hole")  # in place of a table: the built-in data
 
 
 @dataclass(frozen=True)

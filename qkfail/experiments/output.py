@@ -10,6 +10,7 @@ import pandas as pd
 
 from qkfail.errors import InputError
 from qkfail.files import write_atomically
+from qkfail.files.export import inert
 
 FORMAT = 1
 # What each file that a study writes holds near its start, and nobody else's file does.
@@ -18,7 +19,6 @@ _SIGNATURES = {
     "report.html": b'<meta name="generator" content="qkfail',
     "kernels.json": b'"qkfail_format"',
 }
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def prepare_folder(out: Path, files: Iterable[Path]) -> Path:
@@ -46,7 +46,9 @@ def prepare_folder(out: Path, files: Iterable[Path]) -> Path:
 def write_table(results: pd.DataFrame, file: Path) -> None:
     table = results.copy()
     for column in table.select_dtypes(exclude=["number", "bool"]):
-        table[column] = table[column].map(_as_text)
+        table[column] = table[column].map(
+            lambda cell: inert(cell) if isinstance(cell, str) else cell
+        )
     table.insert(0, "qkfail_format", FORMAT)
     write_atomically(file, table.to_csv(index=False, lineterminator="\n"))
 
@@ -60,8 +62,3 @@ def _is_ours(file: Path) -> bool:
         return False
     with file.open("rb") as stream:
         return _SIGNATURES[file.name] in stream.read(500)
-
-
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from running a user's text as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell

@@ -2,28 +2,36 @@
 
 import os
 import shutil
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 from uuid import uuid4
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes | str | Iterable[str]) -> None:
     """Replace the file at `path` with `data` in one step. Text is written as UTF-8."""
-    target = Path(path).resolve()  # through a symbolic link, as an ordinary write goes
     parts = [data] if isinstance(data, bytes | str) else data
+    with replacing(path) as file:
+        file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path`, unless the block raises."""
+    target = Path(path).resolve()  # through a symbolic link, as an ordinary write goes
     # Beside the target, because a rename is atomic only within one file system.
     draft = target.with_name(f".{uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
             with suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
-            file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
     finally:
         with suppress(OSError):
             draft.unlink()

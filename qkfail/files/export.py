@@ -29,7 +29,7 @@ class OutColumn:
 
 def check_output(file: Path, inputs: Sequence[Path], suffixes: Sequence[str] = ()) -> None:
     """Refuse, before any work, a file that cannot be written or that would replace an input."""
-    if file.exists() and any(other.exists() and file.samefile(other) for other in inputs):
+    if any(_same(file, other) for other in inputs):
         raise InputError(f"{file} is an input, so it cannot be an output too")
     if suffixes and file.suffix.lower() not in suffixes:
         raise InputError(f"{file} must end in {' or '.join(suffixes)}")
@@ -41,15 +41,28 @@ def check_output(file: Path, inputs: Sequence[Path], suffixes: Sequence[str] = (
         raise InputError(f"cannot write {file}: {error.strerror}") from None
 
 
+def check_outputs(files: Sequence[Path], inputs: Sequence[Path], suffixes: Sequence[str]) -> None:
+    for index, file in enumerate(files):
+        check_output(file, inputs, suffixes)
+        if any(_same(file, other) for other in files[:index]):
+            raise InputError(f"{file} is named for two outputs")
+
+
+def _same(one: Path, other: Path) -> bool:
+    if one.exists() and other.exists():
+        return one.samefile(other)
+    return one.resolve() == other.resolve()
+
+
 def write_columns(columns: Sequence[OutColumn], file: Path) -> None:
     is_workbook = file.suffix.lower() == ".xlsx"
     write_atomically(file, _workbook(columns) if is_workbook else csv_blocks(columns))
 
 
 def csv_blocks(columns: Sequence[OutColumn]) -> Iterator[str]:
-    cells = (c.cells if c.is_numeric else map(_inert, c.cells) for c in columns)
+    cells = (c.cells if c.is_numeric else map(inert, c.cells) for c in columns)
     rows = zip(*cells, strict=True)
-    block: list[Any] = [[_inert(column.name) for column in columns]]
+    block: list[Any] = [[inert(column.name) for column in columns]]
     while block:
         buffer = io.StringIO()
         csv.writer(buffer, lineterminator="\n").writerows(block)
@@ -57,7 +70,7 @@ def csv_blocks(columns: Sequence[OutColumn]) -> Iterator[str]:
         block = list(islice(rows, _ROWS_AT_ONCE))
 
 
-def _inert(cell: str) -> str:
+def inert(cell: str) -> str:
     """A spreadsheet would run the text of a CSV cell that starts like a formula."""
     is_formula = cell[:1] in _FORMULA_STARTS and len(cell) > 1 and not looks_numeric(cell)
     return f"'{cell}" if is_formula else cell

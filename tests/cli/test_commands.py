@@ -5,6 +5,7 @@ import sys
 import time
 import webbrowser
 from importlib import metadata
+from pathlib import Path
 
 import psutil
 import pytest
@@ -20,9 +21,8 @@ curves = { sizes = [0.5, 1], repeats = 2 }
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "small.toml").write_text(STUDY)
+def folder():
+    Path("small.toml").write_text(STUDY)
 
 
 def test_help_loads_no_heavy_library():

@@ -29,9 +29,8 @@ LOADS = [
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch, repository):
+def folder(repository):
     """`box` is safe for |e11|, |e22| < 0.01 and |g12| < 0.02."""
-    monkeypatch.chdir(tmp_path)
     shutil.copy(repository / "tests/files/criterion-format-1.qkfail", "box")
     with Path("loads.csv").open("w", newline="") as file:
         csv.writer(file).writerows(LOADS)

@@ -17,8 +17,7 @@ X, NEW = np.split(np.random.default_rng(0).uniform(0, 3, (24, 3)).round(3), [20]
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def folder():
     pd.DataFrame(X, columns=[*"abc"]).to_csv("train.csv", index=False)
     pd.DataFrame(NEW, columns=[*"abc"])[[*"cab"]].to_csv("new.csv", index=False)
     pd.DataFrame(X / 300, columns=["e11", "e22", "g12"]).to_csv("strains.csv", index=False)

@@ -27,8 +27,7 @@ curves = { sizes = [1], repeats = 1 }
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def folder():
     table = pd.DataFrame(X, columns=[*"ab"])
     table[:8].to_csv("few.csv", index=False)
     table[8:12].to_csv("new.csv", index=False)

@@ -14,8 +14,7 @@ SMALL = 'layup = "[0/90]s"\nhole_diameter = 2\nwidth = 10\nheight = 10\n'
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def folder():
     Path("plate.toml").write_text(SMALL)
 
 
