@@ -10,18 +10,19 @@ from numpy.typing import ArrayLike
 
 from qkfail.errors import InputError
 
+_WHOLE, _REAL = (int, Integral), (float, Real)  # the plain types first: they are far quicker
 _FLAT = 0.99
 _NEARLY_FLAT, _TINY_RANGE = 0.9, 0.1
 
 
 def whole_number(value: Any, name: str, minimum: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+    if isinstance(value, bool) or not isinstance(value, _WHOLE) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
     return int(value)
 
 
 def finite_number(value: Any, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, _REAL) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite number, not {value!r}")
     return float(value)
 

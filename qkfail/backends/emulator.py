@@ -71,9 +71,8 @@ class Emulator(DeviceSimulator):
         return *super()._conditions(), one_of(self.packed, "packed", (True, False))
 
     def _measure(self, job: Job) -> tuple[np.ndarray, np.ndarray]:
-        width = job.pairs.circuit.width
-        effects = 2**width if self.readout == "m3" or job.pairs.is_alone else width + 3
-        self._require_factorisable(job.pairs, effects)
+        self._require_factorisable(job.pairs)
+        self._room(job.pairs)  # so that a job too wide is refused before it is compiled
         if self.packed:  # a pair's patch depends on its batch, so it is kept, as in a ledger
             return self._remembered(job, self._rehearse)
         return self._on_patch(
@@ -85,6 +84,18 @@ class Emulator(DeviceSimulator):
         return zip(*rehearse(job, patches, self._on_patch), strict=True)
 
     def _on_patch(
+        self, job: Job, compiled: Compiled, calibration: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """In groups of the computed halves, where their states do not all fit."""
+        if (room := self._room(job.pairs)) == len(job.pairs.rows):
+            return self._at_once(job, compiled, calibration)
+        groups = renumbered(job.pairs.first)[1] // room
+        members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
+        answers = [self._at_once(job.part(which), compiled, calibration) for which in members]
+        mean, variance = np.concatenate(answers, axis=1)[:, np.concatenate(members).argsort()]
+        return mean, variance
+
+    def _at_once(
         self, job: Job, compiled: Compiled, calibration: int
     ) -> tuple[np.ndarray, np.ndarray]:
         pairs, noise, place = job.pairs, self.noise(len(compiled.qubits)), place_of(self.gpu)
@@ -109,7 +120,7 @@ class Emulator(DeviceSimulator):
         scale = (1 + (calibrated.rates - rates)[:, 0] / (1 - rates.sum(axis=1))).prod()
         return calibrated.from_sums(scale * total, scale**2 * squares, job.shots)
 
-    def _require_factorisable(self, pairs: Pairs, effects: int) -> None:
+    def _require_factorisable(self, pairs: Pairs) -> None:
         if self._device is None:
             raise InputError('Emulator needs a device, such as "fez"; without noise, use Shots')
         if self._device.noise_model is not None:
@@ -117,15 +128,22 @@ class Emulator(DeviceSimulator):
                 "Emulator cannot factorise a simulator's own noise model: use Aer, or pass the "
                 "device that the model came from"
             )
-        width = pairs.circuit.width
-        if width > self._device.width:
+        if pairs.circuit.width > self._device.width:
             self.compile(pairs.circuit)  # which says that the circuit is too wide
-        place_of(self.gpu).require(
-            8 * 4**width * (2 * (1 if pairs.is_alone else len(pairs.rows)) + 5 * effects)
-            + 32 * _BLOCK_ENTRIES,
-            f"emulating {len(pairs.rows):,} points on {width} qubits",
-            "use fewer qubits or points, or the Aer backend",
+
+    def _room(self, pairs: Pairs) -> int:
+        """How many of the rows' noisy states can be held at once."""
+        width, count = pairs.circuit.width, len(pairs.rows)
+        effects = 2**width if self.readout == "m3" or pairs.is_alone else width + 3
+        size, held = 8 * 4**width, 1 if pairs.is_alone else count
+        room = place_of(self.gpu).room(
+            held,
+            2 * size,
+            5 * effects * size + 32 * _BLOCK_ENTRIES,
+            f"emulating {count:,} points on {width} qubits",
+            "use fewer qubits, or the Aer backend",
         )
+        return count if room == held else room
 
 
 def _sample_weights(

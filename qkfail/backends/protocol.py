@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
+from functools import lru_cache
 from operator import add
 from typing import Any, Protocol, runtime_checkable
 
@@ -72,7 +73,7 @@ class Result:
 
     @classmethod
     def exact(cls, mean: np.ndarray) -> "Result":
-        return cls(mean, np.broadcast_to(0.0, mean.shape), np.broadcast_to(0, mean.shape))
+        return cls(mean, *_zeros(mean.shape))
 
     def __getitem__(self, index: Any) -> "Result":
         return Result(self.mean[index], self.variance[index], self.shots[index])
@@ -90,6 +91,11 @@ class Result:
             (1 - share) ** 2 * self.variance + share**2 * other.variance,
             shots,
         )
+
+
+@lru_cache(maxsize=8)
+def _zeros(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    return np.broadcast_to(0.0, shape), np.broadcast_to(0, shape)
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from qkfail.backends import tallies
+from qkfail.backends.protocol import Side
 from qkfail.backends.randomness import binomial
 from qkfail.backends.readout import Readout, pooled_shots
 from qkfail.backends.sampling import Job, Sampler
 from qkfail.simulation.distributions import distributions
-from qkfail.simulation.overlaps import pair_fidelities
-from qkfail.simulation.states import simulate
+from qkfail.simulation.engine import Engine
 
 
 class Shots(Sampler):
@@ -21,7 +21,7 @@ class Shots(Sampler):
         pairs = job.pairs
         if job.outcome == "zero":
             assert job.shots
-            exact = pair_fidelities(simulate(pairs.circuit, pairs.rows), pairs.first, pairs.second)
+            exact = Engine().pairs(Side(pairs.circuit, pairs.rows), pairs.first, pairs.second)
             hits = binomial(job.keys, job.shots, exact)
             return pooled_shots(hits, hits, job.shots)
         perfect = Readout(None, np.zeros((pairs.circuit.width, 2)))

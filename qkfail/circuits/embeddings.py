@@ -62,8 +62,7 @@ class TrainableEmbedding(Embedding):
     def theta(self) -> np.ndarray:
         shape = self._theta_shape()
         if self._given_theta is None:
-            seed = whole_number(self.seed, "seed", minimum=0)
-            return np.random.default_rng(seed).uniform(0, 2 * np.pi, shape)
+            return _drawn_angles(whole_number(self.seed, "seed", minimum=0), shape).copy()
         theta = real_array(self._given_theta, "theta")
         if theta.shape != shape:
             raise InputError(f"theta must have shape {shape} for this circuit, not {theta.shape}")
@@ -147,6 +146,11 @@ class Product(Embedding):
         width = whole_number(self.width, "width")
         self._require_room(n_features, width, width, "raise the width")
         return _product(width, n_features)
+
+
+@lru_cache(maxsize=64)
+def _drawn_angles(seed: int, shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(seed).uniform(0, 2 * np.pi, shape)
 
 
 @lru_cache(maxsize=64)

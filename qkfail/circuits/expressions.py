@@ -42,10 +42,11 @@ class Expressions:
     def __init__(
         self, expressions: Sequence[ParameterExpression], parameters: Sequence[Parameter]
     ) -> None:
-        self._expressions = list(expressions)
+        self.expressions = list(expressions)
         column = {parameter: i for i, parameter in enumerate(parameters)}
         bare = {i: column[e] for i, e in enumerate(expressions) if isinstance(e, Parameter)}
         self._bare, self._bare_columns = np.array([list(bare), list(bare.values())], dtype=int)
+        self._columns = np.array([bare.get(i, 0) for i in range(len(expressions))], dtype=int)
         self._formulas: list[tuple[int, list[int], list[int | float | str]]] = []
         for i, expression in enumerate(expressions):
             if i not in bare:
@@ -56,15 +57,14 @@ class Expressions:
                 self._formulas.append((i, [column[p] for p in read], steps))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        angles = np.empty((len(values), len(self._expressions)))
-        angles[:, self._bare] = values[:, self._bare_columns]
-        with np.errstate(all="ignore"):
-            for i, columns, steps in self._formulas:
+        angles = values.take(self._columns, axis=1)
+        for i, columns, steps in self._formulas:
+            with np.errstate(all="ignore"):
                 angles[:, i] = _evaluate(steps, [values[:, column] for column in columns])
         if not np.isfinite(angles).all():
             row, i = np.argwhere(~np.isfinite(angles))[0]
             raise InputError(
-                f"the angle {self._expressions[i]} is not a finite real number at row {row}: "
+                f"the angle {self.expressions[i]} is not a finite real number at row {row}: "
                 "scale the features into the range that the circuit expects"
             )
         return angles

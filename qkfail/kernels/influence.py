@@ -37,7 +37,7 @@ def _responds(template: Template) -> np.ndarray:
     mix = rng.normal(size=(_PROBES, _PROBES))
     try:
         run = Simulation(template, values)
-        gradient = run.pull_back(fidelity_costates(run.states, mix + mix.T))
+        gradient = run.pull_back(fidelity_costates(run.states, run.states, mix + mix.T))
         for feature in np.flatnonzero(np.abs(gradient[:, :n_features]).max(axis=0) <= _ROUND_OFF):
             far = values.copy()  # a step or a kink has no slope, but shows over a distance
             far[:, feature] = _FAR_VALUES

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Self
 
 import joblib
@@ -88,6 +88,10 @@ class QuantumKernel(Kernel):
         return self._estimate(*checked_points(X, Y)).detached()
 
     def _matrix(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
+        backend = self.active_backend
+        if backend.is_exact and self._scheme().is_pointwise(exact=True):
+            setup = Setup(backend, None, self._template(X.shape[1]), self._values())
+            return backend.run(setup.plan(X, Y))[0].mean
         estimate = self._estimate(X, Y)
         return estimate.values.copy() if estimate is self._fitted else estimate.values
 
@@ -220,13 +224,7 @@ class QuantumKernel(Kernel):
         return linearize
 
     def _template(self, n_features: int) -> Template:
-        template = without_cancelling_gates(self.embedding.template(n_features))
-        if len(unused := np.flatnonzero(~influential(template)[:n_features])):
-            raise InputError(
-                f"the feature {template.features[unused[0]]} (column {unused[0]}) is unused: "
-                "no gate reads it, or its gates change only a global phase, as RZ does on |0>"
-            )
-        return template
+        return _fidelity_half(self.embedding.template(n_features))
 
     def _values(self) -> Values:
         bandwidth = positive_number(self.bandwidth, "bandwidth")
@@ -236,7 +234,8 @@ class QuantumKernel(Kernel):
     def active_backend(self) -> Backend:
         """`backend`, or the default."""
         backend = Statevector() if self.backend is None else self.backend
-        if not isinstance(backend, Backend) or isinstance(backend, type):
+        # A protocol is slow to check, next to a small exact matrix.
+        if not isinstance(backend, (Statevector, Backend)) or isinstance(backend, type):
             raise InputError(f"backend must come from qkfail.backends, not be {backend!r}")
         return backend
 
@@ -245,3 +244,15 @@ class QuantumKernel(Kernel):
         if not isinstance(scheme, Scheme):
             raise InputError(f"scheme must be an object such as AllPairs(), not {scheme!r}")
         return scheme
+
+
+@lru_cache(maxsize=64)
+def _fidelity_half(whole: Template) -> Template:
+    """The gates that a fidelity needs, once they are known to read every feature."""
+    template = without_cancelling_gates(whole)
+    if len(unused := np.flatnonzero(~influential(template)[: len(template.features)])):
+        raise InputError(
+            f"the feature {template.features[unused[0]]} (column {unused[0]}) is unused: "
+            "no gate reads it, or its gates change only a global phase, as RZ does on |0>"
+        )
+    return template

@@ -6,7 +6,12 @@ import numpy as np
 
 from qkfail.backends import Backend, Request, Side
 from qkfail.backends.pairs import distinct_rows
+from qkfail.backends.protocol import Paid
+from qkfail.backends.recorder import Recorder
 from qkfail.circuits.shift import shift_rule, unroll
+
+_ENTRIES_AT_ONCE = 2**22
+_Term = tuple[int, float, float]  # which angle, its shift, and the result's coefficient
 
 
 def linearize_by_shifts(
@@ -14,31 +19,43 @@ def linearize_by_shifts(
 ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
     """The Gram matrix, and a map from a symmetric gradient by it to one by `side.values`.
 
-    Everything is sent as one batch. Only gates that read a `wanted` column are shifted.
+    Only gates that read a `wanted` column are shifted. A device gets one batch, to queue once; a
+    simulator gets as many as keep the shifted matrices small.
     """
     unrolled = unroll(side.circuit)
     plain = Side(unrolled.template, unrolled.angles(side.values))
     terms = [
         (index, shift, coefficient)
-        for index in np.flatnonzero(unrolled.reads[:, wanted].any(axis=1))
+        for index in np.flatnonzero(unrolled.reads[:, wanted].any(axis=1)).tolist()
         for shift, coefficient in shift_rule(unrolled.gates[index])
     ]
     # Each pair keeps the order of its unshifted rows, and a point with itself has no slope.
     ranks = distinct_rows(side.values)[1]
     order = np.sign(ranks - ranks[:, None]).astype(np.int8)
-    requests = [Request(plain, plain, order=order | 1)]
-    for index, shift, _ in terms:
-        values = plain.values.copy()
-        values[:, index] += shift
-        requests.append(Request(Side(plain.circuit, values), plain, order=order))
-    gram, *shifted = backend.run(requests)
+
+    def requests(batch: list[_Term]) -> list[Request]:
+        sides = (_shifted(plain, index, shift) for index, shift, _ in batch)
+        return [Request(moved, plain, order=order) for moved in sides]
+
+    is_queued = isinstance(backend, Paid | Recorder)
+    size = max(len(terms) if is_queued else _ENTRIES_AT_ONCE // order.size, 1)
+    gram, *earliest = backend.run([Request(plain, plain, order=order | 1), *requests(terms[:size])])
 
     def gradient(gram_gradient: np.ndarray) -> np.ndarray:
         # The product rule has a term for each half. Entries (i, j) and (j, i) are one circuit
         # with one half shifted and then the other, and each counts in both triangles.
         by_angle = np.zeros_like(plain.values)
-        for (index, _, coefficient), result in zip(terms, shifted, strict=True):
-            by_angle[:, index] += 2 * coefficient * np.vecdot(gram_gradient, result.mean)
+        for start in range(0, len(terms), size):
+            batch = terms[start : start + size]
+            results = backend.run(requests(batch)) if start else earliest
+            for (index, _, coefficient), result in zip(batch, results, strict=True):
+                by_angle[:, index] += 2 * coefficient * np.vecdot(gram_gradient, result.mean)
         return unrolled.angles.pull_back(side.values, by_angle) * wanted
 
     return gram.mean, gradient
+
+
+def _shifted(side: Side, column: int, shift: float) -> Side:
+    values = side.values.copy()
+    values[:, column] += shift
+    return Side(side.circuit, values)

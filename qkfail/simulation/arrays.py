@@ -11,6 +11,9 @@ from qkfail.checks import one_of
 from qkfail.errors import InputError
 from qkfail.memory import available_memory, require_memory
 
+_ALWAYS_FREE = 2**26  # bytes; asking the system takes longer than so small a job
+_SPARE = 0.15  # of the free memory is left alone
+
 
 @dataclass(frozen=True, eq=False)
 class Place:
@@ -22,14 +25,22 @@ class Place:
     tile_amplitudes: tuple[int, int]  # wanted, and the most
     block_qubits: int  # that one dense step acts on
     strip_rows: int
+    overlap_rows: tuple[int, int]  # of a tile of overlaps: for short states, and for long ones
     chunk_amplitudes: int
 
-    def require(self, needed: int, job: str, remedy: str) -> None:
-        require_memory(needed, job, remedy, self.free_bytes)
+    def room(
+        self, count: int, each: int, fixed: int, job: str, remedy: str, limit: int | None = None
+    ) -> int:
+        """How many of `count` arrays of `each` bytes fit beside `fixed` bytes. Two must."""
+        if limit is None and count * each + fixed < _ALWAYS_FREE:
+            return count
+        free, fewest = min(self.free_bytes(), limit or 2**62), min(count, 2)
+        require_memory(fewest * each + fixed, job, remedy, lambda: free)
+        return min(max(int((1 - _SPARE) * (free - fixed)) // each, fewest), count)
 
 
 # A tile and its copy stay in a core's own cache, or at least in the shared one.
-CPU = Place(np, np.asarray, available_memory, (2**14, 2**19), 3, 64, 512)
+CPU = Place(np, np.asarray, available_memory, (2**14, 2**19), 3, 64, (184, 1000), 1024)
 
 
 def place_of(gpu: bool) -> Place:
@@ -50,4 +61,4 @@ def _gpu() -> Place:
     def free_bytes() -> int:
         return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
 
-    return Place(cupy, cupy.asnumpy, free_bytes, (2**26, 2**26), 6, 2048, 2**14)
+    return Place(cupy, cupy.asnumpy, free_bytes, (2**26, 2**26), 6, 2048, (4096, 4096), 2**14)

@@ -1,29 +1,54 @@
-"""Squared overlaps of states, in pieces, so that no full complex matrix is formed."""
+"""Squared overlaps of states, in tiles, so that no full complex matrix is formed."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from qkfail.simulation import products
 from qkfail.simulation.arrays import CPU, Place
+
+_LONGEST_AS_DENSITY = 4
+_SHORTEST_FOR_THREE = 64  # below this many amplitudes, its sums cost more than it saves
+_MANY_ROWS = 80  # on each side, for a product to repay copies of its states
 
 
 def fidelities(left: np.ndarray, right: np.ndarray | None = None, place: Place = CPU) -> np.ndarray:
     """|<left_i|right_j>|^2. Without `right`, one triangle of `left` with itself is mirrored."""
-    symmetric, strip = right is None, place.strip_rows
-    if symmetric and left.shape[1] >= max(2 * len(left), place.chunk_amplitudes):
-        return _gram_of_long_states(left, place)
-    right = left if right is None else right
-    matrix = place.xp.empty((len(left), len(right)))
-    for start in range(0, len(left), strip):
-        rows, first = slice(start, start + strip), start if symmetric else 0
-        parts = (left[rows].conj() @ right[first:].T).view(float)
-        np.square(parts, out=parts)
-        np.add(parts[:, ::2], parts[:, 1::2], out=matrix[rows, first:])
-        if symmetric:
-            corner = matrix[rows, rows]
-            corner[:] = np.minimum(corner, corner.T)  # its halves can differ in the last bit
-            matrix[rows.stop :, rows] = matrix[rows, rows.stop :].T
+    height, length = left.shape
+    width = height if right is None else len(right)
+    least, most = place.overlap_rows
+    side, tile_of = min(max(length, least), most), products.by_four_products
+    if length <= _LONGEST_AS_DENSITY and min(height, width) >= _MANY_ROWS:
+        left, right = products.densities(left), None if right is None else products.densities(right)
+        side, tile_of = 3 * side, products.by_one_product
+    elif length >= _SHORTEST_FOR_THREE and (right is None or min(height, width) >= _MANY_ROWS):
+        tile_of = products.by_three_products
+    chunk = place.chunk_amplitudes
+    if height <= side and height * width <= side**2:
+        return tile_of(left, right, chunk)
+
+    matrix, strips = place.xp.empty((height, width)), _even_parts(height, side)
+    for later, rows in enumerate(strips, start=1):
+        if right is None:
+            matrix[rows, rows] = tile_of(left[rows], None, chunk)
+            for columns in strips[later:]:
+                matrix[rows, columns] = tile = tile_of(left[rows], left[columns], chunk)
+                matrix[columns, rows] = tile.T.copy()  # transposed while it is in the cache
+        else:
+            for columns in _even_parts(width, side**2 // min(height, side)):
+                matrix[rows, columns] = tile_of(left[rows], right[columns], chunk)
     return matrix
+
+
+def scratch_bytes(count: int, length: int, place: Place) -> int:
+    """The most that `fidelities` takes beside the states and the matrix."""
+    rows = min(count, place.overlap_rows[1])
+    return 8 * rows * (7 * rows + 6 * min(length, place.chunk_amplitudes))
+
+
+def _even_parts(count: int, most: int) -> list[slice]:
+    size = -(-count // -(-count // most))
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def pair_fidelities(states: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -62,32 +87,16 @@ def renumbered(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(used), (np.cumsum(used) - 1)[indices]
 
 
-def _gram_of_long_states(states: np.ndarray, place: Place) -> np.ndarray:
-    """A quarter less arithmetic, for work arrays that are small beside states this long.
-
-    With states A + iB and M = A B^T, the overlaps are (A + B)(A + B)^T - M - M^T + i (M - M^T).
-    """
-    real, mixed = place.xp.zeros((2, len(states), len(states)))
-    for start in range(0, states.shape[1], place.chunk_amplitudes):
-        chunk = states[:, start : start + place.chunk_amplitudes]
-        a, b = chunk.real.copy(), chunk.imag.copy()
-        mixed += a @ b.T
-        a += b
-        real += a @ a.T
-    real -= mixed + mixed.T
-    return real**2 + (mixed - mixed.T) ** 2
-
-
 def fidelity_costates(
-    states: np.ndarray, gram_gradient: np.ndarray, place: Place = CPU
+    states: np.ndarray, others: np.ndarray, gram_gradient: np.ndarray, place: Place = CPU
 ) -> np.ndarray:
-    """Pull a symmetric gradient by the Gram matrix back to the states."""
-    bras = states.conj().T
+    """Pull a symmetric gradient by the Gram matrix back to `states`, from the `others`' columns."""
     costates = np.empty_like(states)
     for start in range(0, len(states), place.strip_rows):
         rows = slice(start, start + place.strip_rows)
-        weights = states[rows] @ bras
+        weights = states[rows].conj() @ others.T
+        np.conjugate(weights, out=weights)
         weights *= place.xp.asarray(gram_gradient[rows])
-        costates[rows] = weights @ states
+        costates[rows] = weights @ others
     costates *= 4
     return costates

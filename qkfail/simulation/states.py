@@ -8,16 +8,21 @@ from qkfail.circuits import Template
 from qkfail.memory import require_memory
 from qkfail.simulation.arrays import CPU, Place
 from qkfail.simulation.compiler import compile_template
+from qkfail.simulation.folding import folded
 from qkfail.simulation.steps import Phases, Step, multiply
 
 _MIN_TILE_POINTS = 64  # fewer would starve NumPy's inner loops
-_SPARE = 0.15  # of the free memory is left alone
 _WORKING_TILES = 8
 _KEPT_AMPLITUDES = 2**14
 
 
 def simulate(template: Template, values: np.ndarray, place: Place = CPU) -> np.ndarray:
     """The state of each row of `values`, up to a phase: (rows, 2^width), in Qiskit's order."""
+    if place is CPU and (narrow := folded(template, values)):
+        require_memory(
+            len(values) * state_bytes(template.width), f"simulating {len(values):,} points"
+        )
+        return narrow.states(values)
     return Simulation(template, values, place).states
 
 
@@ -25,7 +30,7 @@ class Simulation:
     """A circuit run for many rows of values, which can then be differentiated."""
 
     def __init__(self, template: Template, values: np.ndarray, place: Place = CPU) -> None:
-        require_room_for_states(template.width, len(values), place=place)
+        _require_room(template.width, len(values), place)
         self._program, self._values, self._place = compile_template(template, place), values, place
         angles = self._program.angles(values)
         by_row = np.ones((1 + angles.shape[1], len(values)))  # row 0 is the constant
@@ -92,29 +97,22 @@ class Simulation:
         return (slice(start, start + size) for start in range(0, len(self._values), size))
 
 
-def require_room_for_states(
-    width: int, count: int, extra_bytes: int = 0, copies: int = 1, place: Place = CPU
-) -> None:
-    working = _WORKING_TILES * min(count, _tile_points(width, place))
-    place.require(
-        16 * 2**width * (copies * count + working) + extra_bytes,
+def working_bytes(width: int, count: int, place: Place) -> int:
+    """What simulating takes beside the finished states."""
+    return state_bytes(width) * _WORKING_TILES * min(count, _tile_points(width, place))
+
+
+def state_bytes(width: int) -> int:
+    return 16 << width
+
+
+def _require_room(width: int, count: int, place: Place) -> None:
+    require_memory(
+        count * state_bytes(width) + working_bytes(width, count, place),
         f"simulating {count:,} points on {width} qubits",
         "use fewer qubits or points",
+        place.free_bytes,
     )
-
-
-def room_for_states(
-    width: int, count: int, extra_bytes: int, place: Place, limit: int | None
-) -> int:
-    """How many of `count` states can be held at once. Raises if not even two can."""
-    size, working = 16 * 2**width, _WORKING_TILES * min(count, _tile_points(width, place))
-    if limit is None and size * (count + working) + extra_bytes < 2**26:
-        return count
-    free = min(place.free_bytes(), limit or 2**62)
-    needed = size * (min(count, 2) + working) + extra_bytes
-    job = f"simulating {count:,} points on {width} qubits"
-    require_memory(needed, job, "use fewer qubits or points", lambda: free)
-    return max(int((1 - _SPARE) * (free - extra_bytes)) // size - working, 2)
 
 
 def _tile_points(width: int, place: Place) -> int:

@@ -51,7 +51,7 @@ class PhaseFactor:
 
     def values(self, angles: np.ndarray, varies: np.ndarray) -> np.ndarray:
         used = angles[self.rows] if varies[self.host_rows].any() else angles[self.rows, :1]
-        return _unit_phasors(self.table @ used).reshape(*self.shape, -1)
+        return unit_phasors(self.table @ used).reshape(*self.shape, -1)
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,13 @@ class Phases:
         `angles` is (angles, points), and `varies` says which of its rows differ between points.
         """
         return reduce(np.multiply, (factor.values(angles, varies) for factor in self.factors))
+
+    def table(self, n_angles: int) -> np.ndarray:
+        """Each basis state's phase for each angle."""
+        whole = np.zeros((*[2] * len(self.factors[0].shape), n_angles))
+        for factor in self.factors:
+            whole[..., factor.rows] += factor.table.reshape(*factor.shape, -1)
+        return whole.reshape(-1, n_angles)
 
     def is_shared(self, varies: np.ndarray) -> bool:
         return not any(varies[factor.host_rows].any() for factor in self.factors)
@@ -99,10 +106,12 @@ def multiply(tile: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     return np.multiply(by_qubit, diagonal, out=by_qubit if fits else None).reshape(len(tile), -1)
 
 
-def _unit_phasors(phases: np.ndarray) -> np.ndarray:
+def unit_phasors(phases: np.ndarray) -> np.ndarray:
     """exp(i phases) by the half-angle formulas: NumPy vectorises tan, but not sin and cos."""
     tangent = np.tan(0.5 * phases)
-    scale = 2 / (1 + tangent * tangent)
+    scale = np.square(tangent)
+    scale += 1
+    np.divide(2, scale, out=scale)
     phasors = np.empty_like(phases, complex)
     np.subtract(scale, 1, out=phasors.real)
     np.multiply(scale, tangent, out=phasors.imag)

@@ -1,0 +1,134 @@
+"""Fidelities and their gradients from rows of values, in whatever memory there is.
+
+States that do not all fit are taken in blocks: one is held, and the others are simulated again and
+pass by it.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from qkfail.circuits import Template
+from qkfail.simulation.arrays import CPU, Place
+from qkfail.simulation.overlaps import fidelities, fidelity_costates, pair_fidelities, scratch_bytes
+from qkfail.simulation.states import Simulation, simulate, state_bytes, working_bytes
+
+_STREAMED = 8  # the room for states is this many times a block that passes by
+_GRADIENT_COPIES = 3  # of a state: itself, its costate, and a term of that
+
+
+class Rows(Protocol):
+    @property
+    def circuit(self) -> Template: ...
+
+    @property
+    def values(self) -> np.ndarray: ...
+
+
+class Engine:
+    """Serves one batch of requests, within `limit` bytes for each and its answer."""
+
+    def __init__(self, place: Place = CPU, limit: int | None = None) -> None:
+        self._place, self._limit = place, limit
+        self._last: tuple[Rows, np.ndarray] | None = None  # a batch of shifts shares its columns
+
+    def matrix(self, left: Rows, right: Rows | None) -> np.ndarray:
+        """Without `right`, the Gram matrix of `left`."""
+        columns = left if right is None else right
+        height, width = len(left.values), len(columns.values)
+        total = height if right is None else height + width
+        if self._last is not None and self._last[0] is not columns:
+            self._last = None
+        if (room := self._room(left, total, height * width)) < total:
+            self._last = None
+            return self._matrix_in_blocks(left, right, room)
+        self._last = _, states = self._last or (columns, self._states(columns))
+        if right is None:
+            return self._fidelities(states, None)
+        return self._fidelities(self._states(left), states)
+
+    def paired(self, left: Rows, right: Rows) -> np.ndarray:
+        """Each left row with its own right row."""
+        count, self._last = len(left.values), None
+        overlaps = np.empty(count, complex)
+        for rows in _blocks(0, count, self._room(left, count, count, copies=3)):
+            products = self._states(left, rows).conj() * self._states(right, rows)
+            overlaps[rows] = self._place.to_host(products.sum(axis=1))
+        return np.abs(overlaps) ** 2
+
+    def pairs(self, side: Rows, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The entries [first, second] of the Gram matrix, for pairs sorted by `second`."""
+        count = len(side.values)
+        if self._room(side, count, len(first), copies=2) == count:
+            return pair_fidelities(self._states(side), first, second)
+        return self.matrix(side, None)[first, second]
+
+    def linearize(self, side: Rows) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        """The Gram matrix, and a map from a symmetric gradient by it to one by `side.values`."""
+        count, place = len(side.values), self._place
+        if (room := self._room(side, count, 3 * count**2, _GRADIENT_COPIES)) < count:
+            gram, self._last = self.matrix(side, None), None
+            return gram, lambda by_gram: self._gradient_in_blocks(side, by_gram, room)
+        run = Simulation(side.circuit, side.values, place)
+
+        def gradient(by_gram: np.ndarray) -> np.ndarray:
+            return run.pull_back(fidelity_costates(run.states, run.states, by_gram, place))
+
+        return self._fidelities(run.states, None), gradient
+
+    def _matrix_in_blocks(self, left: Rows, right: Rows | None, room: int) -> np.ndarray:
+        columns = left if right is None else right
+        matrix = np.empty((len(left.values), len(columns.values)))
+        kept, passing = _shares(room)
+        for rows in _blocks(0, len(matrix), kept):
+            held = self._states(left, rows)
+            if right is None:
+                matrix[rows, rows] = self._fidelities(held, None)
+            for part in _blocks(rows.stop if right is None else 0, matrix.shape[1], passing):
+                matrix[rows, part] = self._fidelities(self._states(columns, part), held).T
+                if right is None:
+                    matrix[part, rows] = matrix[rows, part].T
+            del held  # before the next block is made
+        return matrix
+
+    def _gradient_in_blocks(self, side: Rows, by_gram: np.ndarray, room: int) -> np.ndarray:
+        gradient, (kept, passing) = np.empty_like(side.values), _shares(room)
+        for rows in _blocks(0, len(gradient), kept):
+            run = Simulation(side.circuit, side.values[rows], self._place)
+            costates = fidelity_costates(run.states, run.states, by_gram[rows, rows], self._place)
+            for part in _blocks(0, rows.start, passing) + _blocks(rows.stop, len(by_gram), passing):
+                others = self._states(side, part)
+                costates += fidelity_costates(run.states, others, by_gram[rows, part], self._place)
+            gradient[rows] = run.pull_back(costates)
+            del run, costates
+        return gradient
+
+    def _states(self, side: Rows, part: slice = slice(None)) -> np.ndarray:
+        return simulate(side.circuit, side.values[part], self._place)
+
+    def _fidelities(self, left: np.ndarray, right: np.ndarray | None) -> np.ndarray:
+        return self._place.to_host(fidelities(left, right, self._place))
+
+    def _room(self, side: Rows, count: int, entries: int, copies: int = 1) -> int:
+        """For how many of `count` points there are `copies` of a state, beside `entries` floats."""
+        width, place = side.circuit.width, self._place
+        working = working_bytes(width, count, place) + scratch_bytes(count, 1 << width, place)
+        return place.room(
+            count,
+            copies * state_bytes(width),
+            8 * entries + working,
+            f"simulating {count:,} points on {width} qubits",
+            "use fewer qubits or points",
+            self._limit,
+        )
+
+
+def _shares(room: int) -> tuple[int, int]:
+    """The sizes of the block that is held, and of those that pass by."""
+    passing = max(room // _STREAMED, 1)
+    return max(room - 2 * passing, 1), passing
+
+
+def _blocks(start: int, stop: int, size: int) -> list[slice]:
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
