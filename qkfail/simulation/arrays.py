@@ -23,6 +23,7 @@ class Place:
     to_host: Callable[[Any], np.ndarray]
     free_bytes: Callable[[], int]
     tile_amplitudes: tuple[int, int]  # wanted, and the most
+    wide_amplitudes: int  # of a tile of wide states
     block_qubits: int  # that one dense step acts on
     strip_rows: int
     overlap_rows: tuple[int, int]  # of a tile of overlaps: for short states, and for long ones
@@ -40,7 +41,17 @@ class Place:
 
 
 # A tile and its copy stay in a core's own cache, or at least in the shared one.
-CPU = Place(np, np.asarray, available_memory, (2**14, 2**19), 3, 64, (184, 1000), 1024)
+CPU = Place(
+    np,
+    np.asarray,
+    available_memory,
+    tile_amplitudes=(2**14, 2**19),
+    wide_amplitudes=2**18,
+    block_qubits=3,
+    strip_rows=64,
+    overlap_rows=(184, 1000),
+    chunk_amplitudes=1024,
+)
 
 
 def place_of(gpu: bool) -> Place:
@@ -61,4 +72,14 @@ def _gpu() -> Place:
     def free_bytes() -> int:
         return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
 
-    return Place(cupy, cupy.asnumpy, free_bytes, (2**26, 2**26), 6, 2048, (4096, 4096), 2**14)
+    return Place(
+        cupy,
+        cupy.asnumpy,
+        free_bytes,
+        tile_amplitudes=(2**26, 2**26),
+        wide_amplitudes=2**26,
+        block_qubits=6,
+        strip_rows=2048,
+        overlap_rows=(4096, 4096),
+        chunk_amplitudes=2**14,
+    )

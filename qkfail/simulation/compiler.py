@@ -4,84 +4,52 @@ RX and RY are RZ between fixed basis changes, so every angle ends up in a diagon
 steps are then the same for all points, and every derivative is a sum over basis states.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, reduce
-from itertools import takewhile
 
 import numpy as np
 
 from qkfail.circuits import Template
-from qkfail.circuits.expressions import Expressions, Formula, formula
 from qkfail.circuits.gates import Gate
+from qkfail.simulation.angles import angles_of
 from qkfail.simulation.arrays import Place
-from qkfail.simulation.steps import Hadamards, Permutation, PhaseFactor, Phases, Step, moved
+from qkfail.simulation.diagonals import diagonal_steps
+from qkfail.simulation.steps import Hadamards, Step, moved
 
-_NARROW = 6  # up to this width, splitting the qubits costs more calls than it saves work
 _HADAMARD = np.array([[1, 1], [1, -1]]) / np.sqrt(2)
-
-# A diagonal gate is exp(i angle * sum of coefficient * Z on these of its qubits), up to a phase.
-_Z_TERMS: dict[str, dict[tuple[int, ...], float]] = {
-    "rz": {(0,): -0.5},
-    "p": {(0,): -0.5},
-    "rzz": {(0, 1): -0.5},
-    "crz": {(1,): -0.25, (0, 1): 0.25},
-    "cp": {(0,): -0.25, (1,): -0.25, (0, 1): 0.25},
-}
-
-# Coefficients by (bit mask of the Z qubits, row of the angle). Row 0 is the constant 1.
-_Terms = dict[tuple[int, int], float]
-
-
-@dataclass(frozen=True)
-class Program:
-    """Until a gate joins them, the `low` and `high` qubits can run apart, on far fewer amplitudes.
-
-    Those two lists do the work of `opening`, and `rest` follows. They are empty when narrow.
-    """
-
-    width: int
-    angles: Expressions
-    opening: tuple[Step, ...]
-    low: tuple[Step, ...]
-    high: tuple[Step, ...]
-    rest: tuple[Step, ...]
 
 
 @lru_cache(maxsize=64)
-def compile_template(template: Template, place: Place) -> Program:
-    distinct = {formula(gate.angle): gate.angle for gate in template.gates if gate.parameters}
-    rows = {key: row for row, key in enumerate(distinct, start=1)}
-    width, half = template.width, template.width // 2
-    layers = _layers(_elementary(template.gates), width)
+def compile_template(template: Template, place: Place) -> tuple[Step, ...]:
+    steps: list[Step] = []
+    width = template.width
+    for level, layer in enumerate(in_layers(_elementary(template.gates), width, _parity)):
+        if level % 2:
+            steps += diagonal_steps(layer, angles_of(template), width)
+        else:
+            steps += _hadamard_steps(layer, width, place.block_qubits)
+    return tuple(moved(step, place.xp.asarray) for step in steps)
 
-    def is_apart(layer: list[Gate]) -> bool:
-        return width > _NARROW and not any(min(g.qubits) < half <= max(g.qubits) for g in layer)
 
-    def steps(part: list[list[Gate]], qubits: range) -> tuple[Step, ...]:
-        compiled: list[Step] = []
-        for layer in filter(None, part):
-            gates = [
-                gate._replace(qubits=tuple(map(qubits.index, gate.qubits)))
-                for gate in layer
-                if gate.qubits[0] in qubits
-            ]
-            if layer[0].name == "h":
-                compiled += _hadamard_steps(gates, len(qubits), place.block_qubits)
-            else:
-                compiled += _diagonal_steps(gates, rows, len(qubits))
-        return tuple(moved(step, place.xp.asarray) for step in compiled)
+def in_layers(
+    gates: Iterable[Gate], width: int, parity: Callable[[Gate], int | None]
+) -> list[list[Gate]]:
+    """Put each gate in the earliest layer of its `parity`: 0 for even, 1 for odd, None for any."""
+    layers: list[list[Gate]] = [[]]
+    reached = [0] * width
+    for gate in gates:
+        level = max(reached[qubit] for qubit in gate.qubits)
+        level += parity(gate) not in (None, level % 2)
+        layers += [[] for _ in range(level + 1 - len(layers))]
+        layers[level].append(gate)
+        for qubit in gate.qubits:
+            reached[qubit] = level
+    return layers
 
-    opening = list(takewhile(is_apart, layers))
-    return Program(
-        width,
-        Expressions(list(distinct.values()), template.parameters),
-        steps(opening, range(width)),
-        steps(opening, range(half)),
-        steps(opening, range(half, width)),
-        steps(layers[len(opening) :], range(width)),
-    )
+
+def _parity(gate: Gate) -> int:
+    return int(gate.name != "h")
 
 
 def _elementary(gates: Iterable[Gate]) -> Iterator[Gate]:
@@ -91,24 +59,8 @@ def _elementary(gates: Iterable[Gate]) -> Iterator[Gate]:
             yield from (h, rz, h)
         elif gate.name == "ry":
             yield from (rz._replace(angle=-np.pi / 2), h, rz, h, rz._replace(angle=np.pi / 2))
-        elif gate.name == "cz":
-            yield Gate("cp", gate.qubits, np.pi)
         else:
             yield gate
-
-
-def _layers(gates: Iterable[Gate], width: int) -> list[list[Gate]]:
-    """Put each gate as early as it can go: Hadamards in even layers, the rest in odd ones."""
-    layers: list[list[Gate]] = []
-    reached = [0] * width
-    for gate in gates:
-        level = max(reached[qubit] for qubit in gate.qubits)
-        level += (level % 2 == 0) != (gate.name == "h")
-        layers += [[] for _ in range(level + 1 - len(layers))]
-        layers[level].append(gate)
-        for qubit in gate.qubits:
-            reached[qubit] = level
-    return layers
 
 
 def _hadamard_steps(gates: list[Gate], width: int, size: int) -> Iterator[Hadamards]:
@@ -118,86 +70,3 @@ def _hadamard_steps(gates: list[Gate], width: int, size: int) -> Iterator[Hadama
             span = range(max(inside), min(inside) - 1, -1)
             matrix = reduce(np.kron, [_HADAMARD if q in inside else np.eye(2) for q in span])
             yield Hadamards(matrix, above=2 ** (width - 1 - max(inside)))
-
-
-def _diagonal_steps(gates: list[Gate], rows: dict[Formula, int], width: int) -> Iterator[Step]:
-    """Move diagonal gates ahead of X, CX and SWAP, so that CX RZ CX costs no permutation."""
-    # Each qubit holds the parity of some input bits. Bit `width` is always 1, and stands for X.
-    untouched = [1 << qubit for qubit in range(width)]
-    parities = untouched.copy()
-    terms: _Terms = defaultdict(float)
-
-    def flush() -> Iterator[Step]:
-        if terms:
-            yield _phases(terms, width)
-        if parities != untouched:
-            yield _permutation(parities, width)
-        terms.clear()
-        parities[:] = untouched
-
-    def parity(qubits: Iterable[int]) -> tuple[int, int]:
-        return divmod(reduce(int.__xor__, (parities[qubit] for qubit in qubits)), 1 << width)
-
-    for gate in gates:
-        first, last = gate.qubits[0], gate.qubits[-1]
-        if gate.name == "x":
-            parities[first] ^= 1 << width
-        elif gate.name == "cx":
-            parities[last] ^= parities[first]
-        elif gate.name == "swap":
-            parities[first], parities[last] = parities[last], parities[first]
-        else:
-            row, scale = (
-                (rows[formula(gate.angle)], 1) if gate.parameters else (0, float(gate.angle or 0))
-            )
-            for positions, coefficient in _Z_TERMS[gate.name].items():
-                qubits = [gate.qubits[position] for position in positions]
-                if parity(qubits)[1].bit_count() > 2:  # it would need a table as large as the state
-                    yield from flush()
-                flipped, mask = parity(qubits)
-                terms[mask, row] += (-1) ** flipped * scale * coefficient
-    yield from flush()
-
-
-def _permutation(parities: list[int], width: int) -> Permutation:
-    inputs = np.arange(2**width, 2 ** (width + 1))
-    outputs = np.zeros_like(inputs)
-    for qubit, mask in enumerate(parities):
-        outputs |= (np.bitwise_count(inputs & mask) & 1).astype(int) << qubit
-    return Permutation(np.argsort(outputs))
-
-
-def _phases(terms: _Terms, width: int) -> Phases:
-    factors = []
-    remaining = dict(terms)
-    for subset in _subsets({mask for mask, _ in terms}, width):
-        inside = {key: remaining.pop(key) for key in list(remaining) if key[0] & ~subset == 0}
-        if inside:
-            factors.append(_factor(inside, width))
-    return Phases(tuple(factors))
-
-
-def _subsets(masks: set[int], width: int) -> list[int]:
-    """The fewest small sets of qubits that hold every mask: two halves, or pairs of thirds."""
-    everything = 2**width - 1
-    if width <= _NARROW:
-        return [everything]
-    low = 2 ** (width // 2) - 1
-    if all(mask & low in (0, mask) for mask in masks):
-        return [low, everything ^ low]
-    thirds = np.array_split(2 ** np.arange(width), 3)
-    return [everything ^ int(third.sum()) for third in thirds]
-
-
-def _factor(terms: _Terms, width: int) -> PhaseFactor:
-    support = reduce(int.__or__, (mask for mask, _ in terms))
-    basis = np.zeros(1, dtype=int)
-    for qubit in range(width):
-        if support >> qubit & 1:
-            basis = np.concatenate([basis, basis | 1 << qubit])
-    rows = sorted({row for _, row in terms})
-    table = np.zeros((len(basis), len(rows)))
-    for (mask, row), coefficient in terms.items():
-        table[:, rows.index(row)] += coefficient * (1.0 - 2 * (np.bitwise_count(basis & mask) & 1))
-    shape = tuple(1 + (support >> qubit & 1) for qubit in reversed(range(width)))
-    return PhaseFactor(table, np.array(rows), np.array(rows), shape)

@@ -10,6 +10,7 @@ import numpy as np
 
 from qkfail.circuits import Template
 from qkfail.circuits.expressions import Expressions
+from qkfail.simulation.angles import angles_of
 from qkfail.simulation.arrays import CPU
 from qkfail.simulation.compiler import compile_template
 from qkfail.simulation.steps import Phases, multiply, unit_phasors
@@ -52,12 +53,12 @@ def folded(template: Template, values: np.ndarray) -> Folded | None:
 
 @lru_cache(maxsize=64)
 def _fold(template: Template, weights: bytes) -> Folded | None:
-    program, size = compile_template(template, CPU), 2**template.width
+    size = 2**template.width
     reading, fixed, is_fixed = _split(template)
     angles = np.zeros((len(is_fixed), 1))  # the data's are left at zero
     angles[is_fixed, 0] = [1, *fixed(np.frombuffer(weights)[None])[0]]
     tables, matrices = [], [np.eye(size, 1, dtype=complex)]
-    for step in program.rest:
+    for step in compile_template(template, CPU):
         if not isinstance(step, Phases):
             matrices[-1] = step.apply(matrices[-1])
             continue
@@ -75,8 +76,8 @@ def _fold(template: Template, weights: bytes) -> Folded | None:
 
 @lru_cache(maxsize=64)
 def _split(template: Template) -> tuple[Expressions, Expressions, np.ndarray]:
-    """The angles that read a feature, the others, and which rows of a program hold the others."""
-    every, features = compile_template(template, CPU).angles.expressions, set(template.features)
+    """The angles that read a feature, the others, and which rows of `Angles` hold the others."""
+    every, features = angles_of(template).expressions.members, set(template.features)
     reading = [angle for angle in every if angle.parameters & features]
     fixed = [angle for angle in every if not angle.parameters & features]
     is_fixed = np.array([True, *(not angle.parameters & features for angle in every)])

@@ -1,16 +1,20 @@
 """The states of many points, and gradients through them by one adjoint sweep."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from qkfail.circuits import Template
 from qkfail.memory import require_memory
+from qkfail.simulation.angles import angles_of
 from qkfail.simulation.arrays import CPU, Place
 from qkfail.simulation.compiler import compile_template
 from qkfail.simulation.folding import folded
 from qkfail.simulation.steps import Phases, Step, multiply
+from qkfail.simulation.wide import wide_states
 
+_WIDE = 9  # qubits; with fewer, a matrix for each point is as large as its state
 _MIN_TILE_POINTS = 64  # fewer would starve NumPy's inner loops
 _WORKING_TILES = 8
 _KEPT_AMPLITUDES = 2**14
@@ -31,15 +35,13 @@ class Simulation:
 
     def __init__(self, template: Template, values: np.ndarray, place: Place = CPU) -> None:
         _require_room(template.width, len(values), place)
-        self._program, self._values, self._place = compile_template(template, place), values, place
-        angles = self._program.angles(values)
-        by_row = np.ones((1 + angles.shape[1], len(values)))  # row 0 is the constant
-        by_row[1:] = angles.T
-        self._angles, self._varies = place.xp.asarray(by_row), (by_row != by_row[:, :1]).any(axis=1)
+        self._template, self._values, self._place = template, values, place
+        rows, self._varies = angles_of(template).rows(values)
+        self._angles = place.xp.asarray(rows)
         self._diagonals: dict[int, np.ndarray] = {}
-        self.states: np.ndarray = place.xp.empty((len(values), 2**template.width), complex)
-        for points in self._tiles():
-            self.states[points] = self._run(self._program.rest, self._start(points), points).T
+        self.states = (
+            wide_states(template, values, place) if template.width >= _WIDE else self._run()
+        )
 
     def pull_back(self, costates: np.ndarray) -> np.ndarray:
         """The gradient of Re <costate|state> by each row of the values.
@@ -51,7 +53,7 @@ class Simulation:
             both = np.stack([self.states[points].T, costates[points].T], axis=1)
             both = self._place.xp.ascontiguousarray(both).reshape(len(both), -1)
             count = both.shape[1] // 2
-            for step in reversed(self._program.opening + self._program.rest):
+            for step in reversed(self._steps):
                 if isinstance(step, Phases):
                     by_phase = (both[:, count:] * both[:, :count].conj()).imag
                     step.add_gradient(by_phase, gradient[:, points])
@@ -60,23 +62,26 @@ class Simulation:
                     by_qubit *= inverse
                 else:
                     both = step.undo(both)
-        return self._program.angles.pull_back(self._values, self._place.to_host(gradient)[1:].T)
+        by_angle = self._place.to_host(gradient)[1:].T
+        return angles_of(self._template).expressions.pull_back(self._values, by_angle)
 
-    def _start(self, points: slice) -> np.ndarray:
-        program = self._program
-        if not program.opening:
-            return self._ground(program.width)
-        low = self._run(program.low, self._ground(program.width // 2), points)
-        high = self._run(program.high, self._ground(program.width - program.width // 2), points)
-        return (high[:, None] * low).reshape(2**program.width, -1)
+    @cached_property
+    def _steps(self) -> tuple[Step, ...]:
+        return compile_template(self._template, self._place)
 
-    def _run(self, steps: tuple[Step, ...], tile: np.ndarray, points: slice) -> np.ndarray:
-        for step in steps:
-            if isinstance(step, Phases):
-                tile = multiply(tile, self._diagonal(step, points))
-            else:
-                tile = step.apply(tile)
-        return tile
+    def _run(self) -> np.ndarray:
+        xp, size = self._place.xp, 2**self._template.width
+        states = xp.empty((len(self._values), size), complex)
+        for points in self._tiles():
+            tile = xp.zeros((size, 1), complex)  # serves all points until a step tells them apart
+            tile[0] = 1
+            for step in self._steps:
+                if isinstance(step, Phases):
+                    tile = multiply(tile, self._diagonal(step, points))
+                else:
+                    tile = step.apply(tile)
+            states[points] = tile.T
+        return states
 
     def _diagonal(self, step: Phases, points: slice) -> np.ndarray:
         if (diagonal := self._diagonals.get(id(step))) is None:
@@ -86,14 +91,8 @@ class Simulation:
                 self._diagonals[id(step)] = diagonal
         return diagonal
 
-    def _ground(self, width: int) -> np.ndarray:
-        """|0...0> as one column, which serves all points until a step tells them apart."""
-        tile = self._place.xp.zeros((2**width, 1), complex)
-        tile[0] = 1
-        return tile
-
     def _tiles(self) -> Iterator[slice]:
-        size = _tile_points(self._program.width, self._place)
+        size = _tile_points(self._template.width, self._place)
         return (slice(start, start + size) for start in range(0, len(self._values), size))
 
 

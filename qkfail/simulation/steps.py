@@ -7,6 +7,7 @@ With the points last, a gate on neighbouring qubits is a plain matrix product fo
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +91,7 @@ class Phases:
 Step = Hadamards | Permutation | Phases
 
 
-def moved(step: Step, put: Callable[[np.ndarray], np.ndarray]) -> Step:
+def moved(step: Step, put: Callable[[np.ndarray], np.ndarray]) -> Any:
     """The step with its arrays put elsewhere."""
     if isinstance(step, Hadamards):
         return replace(step, matrix=put(step.matrix))

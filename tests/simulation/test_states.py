@@ -46,7 +46,7 @@ def by_qiskit(template, values):
     return np.array([Statevector(bind(row, strict=False)).data for row in rows])
 
 
-cases = st.builds(random_case, st.integers(0, 10**6), st.integers(1, 9), st.integers(1, 4))
+cases = st.builds(random_case, st.integers(0, 10**6), st.integers(1, 11), st.integers(1, 4))
 
 
 @given(cases)
@@ -54,6 +54,33 @@ def test_random_circuits_match_qiskit(case):
     expected, states = by_qiskit(*case), simulate(*case)
     phases = np.vecdot(states, expected)
     np.testing.assert_allclose(states * phases[:, None], expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("width", [9, 10, 13])
+def test_wide_circuits_match_qiskit(seed, width):
+    template, values = random_case(seed, width, 2)
+    overlaps = np.vecdot(simulate(template, values), by_qiskit(template, values))
+    np.testing.assert_allclose(abs(overlaps), 1, atol=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_folded_circuits_match_qiskit_when_their_weights_change(seed):
+    template, values = random_case(seed, 1 + seed % 5, 32)
+    for changed in np.s_[:0], np.s_[:], np.s_[-1]:  # no row, all rows, and one of them
+        values[changed, 3] += 0.4
+        states, expected = simulate(template, values)[-3:], by_qiskit(template, values[-3:])
+        np.testing.assert_allclose(
+            states * np.vecdot(states, expected)[:, None], expected, atol=1e-11
+        )
+
+
+@pytest.mark.parametrize(("width", "count"), [(3, 9000), (12, 130)])
+def test_states_do_not_depend_on_their_batch(width, count):
+    template, values = random_case(1, width, count)
+    rows = [0, 63, 64, count // 2, count - 1]
+    overlaps = np.vecdot(simulate(template, values)[rows], by_qiskit(template, values[rows]))
+    np.testing.assert_allclose(abs(overlaps), 1, atol=1e-11)
 
 
 @given(cases)
@@ -90,9 +117,10 @@ def test_the_last_layer_of_he2_cancels():
 
 
 @pytest.mark.parametrize("count", [64, 65, 130])
-def test_rows_do_not_depend_on_their_tile(count):
-    template, values = random_case(1, 9, count)
-    costates = np.random.default_rng(0).normal(size=(count, 2**9)) + 0j
+@pytest.mark.parametrize("width", [8, 9])
+def test_rows_do_not_depend_on_their_tile(count, width):
+    template, values = random_case(1, width, count)
+    costates = np.random.default_rng(0).normal(size=(count, 2**width)) + 0j
     whole = Simulation(template, values)
     gradient = whole.pull_back(costates)
     for row in 0, 63, count - 1:
@@ -101,7 +129,8 @@ def test_rows_do_not_depend_on_their_tile(count):
         np.testing.assert_allclose(gradient[row], alone.pull_back(costates[[row]])[0], atol=1e-10)
 
 
-@pytest.mark.parametrize(("count", "length"), [(1, 2), (150, 8), (150, 1024)])
+@pytest.mark.parametrize("length", [2, 4, 8, 64, 2048])
+@pytest.mark.parametrize("count", [1, 150, 1111])
 def test_overlaps_equal_one_matrix_product(count, length):
     rng = np.random.default_rng(0)
     states = rng.normal(size=(count, 2 * length)).view(complex) / np.sqrt(length)
@@ -109,4 +138,12 @@ def test_overlaps_equal_one_matrix_product(count, length):
     gram = fidelities(states)
     np.testing.assert_allclose(gram, expected, atol=1e-12)
     np.testing.assert_array_equal(gram, gram.T)
-    np.testing.assert_allclose(fidelities(states, states[:70]), expected[:, :70], atol=1e-12)
+    for few in 3, 90:
+        np.testing.assert_allclose(fidelities(states, states[:few]), expected[:, :few], atol=1e-12)
+        np.testing.assert_allclose(fidelities(states[:few], states), expected[:few], atol=1e-12)
+
+
+def test_orthogonal_states_never_have_a_negative_fidelity():
+    bases = np.linalg.qr(np.random.default_rng(0).normal(size=(50, 4, 8)).view(complex))[0]
+    gram = fidelities(bases.reshape(-1, 4))
+    assert 0 <= gram.min() < 1e-15
