@@ -1,7 +1,7 @@
 """Refuse work that cannot fit, before the operating system kills the process for it."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -10,13 +10,24 @@ from qkfail.errors import TooLargeError
 
 _TOO_SMALL_TO_CHECK = 2**26
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_own_limits: list[int] = []
+
+
+@contextmanager
+def limited_to(limit: int) -> Iterator[None]:
+    """Plan and refuse work as in a container of `limit` bytes."""
+    _own_limits.append(limit)
+    try:
+        yield
+    finally:
+        _own_limits.remove(limit)
 
 
 def available_memory() -> int:
     """Bytes this process can still take, within its container's and its own limits."""
     process = psutil.Process()
     used = process.memory_info()
-    room = [psutil.virtual_memory().available]
+    room = [psutil.virtual_memory().available, *(limit - used.rss for limit in _own_limits)]
     for limit in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # no such file, or "max"
             room.append(int(Path(limit).read_text()) - used.rss)
@@ -25,6 +36,11 @@ def available_memory() -> int:
         if address_space != psutil.RLIM_INFINITY:
             room.append(address_space - used.vms)
     return max(min(room), 0)
+
+
+def usable_memory() -> int:
+    """The most bytes that `require_memory` would let pass."""
+    return max(available_memory(), _TOO_SMALL_TO_CHECK)
 
 
 def require_memory(

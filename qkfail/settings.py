@@ -2,13 +2,25 @@
 
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+)
 
 from qkfail.errors import InputError
+from qkfail.limits import read_text
 
 
 class Section(BaseModel):
@@ -27,14 +39,29 @@ def beside_study_file(path: str | Path, info: ValidationInfo) -> Path:
 RelativePath = Annotated[Path, Field(strict=False), AfterValidator(beside_study_file)]
 
 
+def size_in_bytes(size: object) -> int:
+    """From a number of bytes, or text such as "4GB" or "512 MiB"."""
+    with suppress(ValueError, OverflowError):
+        size = int(float(str(size)))
+    with suppress(ValidationError):
+        return int(TypeAdapter(ByteSize).validate_python(str(size)))
+    raise ValueError(f'{size!r} is not a size such as "4GB"')
+
+
+Size = Annotated[int, BeforeValidator(size_in_bytes), Field(gt=0)]
+
+
 def read_settings(file: Path, model: type[Settings]) -> Settings:
+    return validate(read_toml(file), model, str(file), file.parent)
+
+
+def read_toml(file: Path) -> dict[str, Any]:
     try:
-        content = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(read_text(file))
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{file} is not a TOML file: {error}") from None
-    return validate(content, model, str(file), file.parent)
 
 
 def validate(

@@ -12,6 +12,7 @@ from qkfail.backends.protocol import Backend
 from qkfail.backends.shots import Shots
 from qkfail.backends.statevector import Statevector
 from qkfail.errors import InputError
+from qkfail.simulation.arrays import place_of
 
 _KINDS: dict[str, Any] = {
     "statevector": Statevector,
@@ -51,4 +52,5 @@ def parse_backend(name: str, seed: int | None = None, **options: Any) -> Backend
         raise InputError(f"the {kind} backend takes no {extra[0]}, but {name!r} is given one")
     if kind in ("emulator", "ibm") and "device" not in arguments:
         raise InputError(f"{name!r} names no device: try {kind}:fez")
+    place_of(arguments.get("gpu", False))  # a missing GPU is refused before any work
     return _KINDS[kind](**arguments)

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from qkfail.settings import RelativePath, Section
+from qkfail.limits import MOST_QUBITS
+from qkfail.settings import RelativePath, Section, Size
 
 _Rate = Annotated[float, Field(ge=0, le=1)]
 _Positive = Annotated[float, Field(gt=0)]
@@ -14,7 +15,7 @@ _Positive = Annotated[float, Field(gt=0)]
 class DeviceProfile(Section):
     """Each rate or time is one number, or a list with one for each qubit or coupler."""
 
-    qubits: int = Field(ge=1, le=1000)
+    qubits: int = Field(ge=1, le=MOST_QUBITS)
     coupling: Literal["line", "ring", "full"] | list[list[int]] = "line"
     one_qubit_error: _Rate | list[_Rate] = 0.0
     two_qubit_error: _Rate | list[_Rate] = 0.0
@@ -66,6 +67,8 @@ class BackendProfile(Section):
     relaxation: bool = True
     readout_noise: bool = True
     packed: bool = False
+    gpu: bool = False
+    memory_limit: Size | None = None
     max_seconds: float | None = Field(default=None, ge=0)
     ledger: RelativePath | None = None
     instance: str | None = None

@@ -1,5 +1,6 @@
 """The list of commands, and how errors become one line and an exit status."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -52,6 +53,8 @@ def root(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    # Qiskit's allocator reserves 1 GB of addresses at once, which `ulimit -v` counts as taken.
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "64MiB")
     command = typer.main.get_command(app)
     try:
         return command.main(arguments, prog_name="qkfail", standalone_mode=False) or 0
@@ -59,6 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(error.format_message(), BAD_INPUT)
     except InputError as error:
         return _fail(with_flags(str(error)), BAD_INPUT)
+    except MemoryError:  # of a step that did not foresee its need
+        return _fail("the job ran out of memory: use fewer points or qubits", BAD_INPUT)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         return _fail(cause, BAD_INPUT)

@@ -39,6 +39,11 @@ def fit(
     Histories and tables of e11, e22 and g12 give a failure criterion. Any other table gives an
     ordinary classifier of its --label. Without DATA, the built-in open-hole histories are used.
     """
+    from qkfail.cli.screening import screen_fit
+
+    options.limit_memory(context)
+    screen_fit(context, data)
+
     from qkfail.cli.watch import ledger_of, watching
     from qkfail.files import save_model
     from qkfail.files.export import check_output

@@ -35,6 +35,11 @@ def gram(
     The values are used as angles, with no scaling unless you ask for it. Without --backend the
     matrix is exact. A summary of the shots and of what repair changed goes to standard error.
     """
+    from qkfail.cli.screening import screen_matrix
+
+    options.limit_memory(context)
+    screen_matrix(context, table)
+
     from qkfail.cli.watch import ledger_of, watching
     from qkfail.experiments.gram import compute_gram
     from qkfail.experiments.matrix_files import SUFFIXES, write_csv, write_matrix

@@ -13,6 +13,8 @@ _FLAGS = {
     "max_error": "--max-error",
     "set instance to": "set --instance to",
     "takes no wait": "takes no --no-wait",
+    "takes no gpu": "takes no --gpu",
+    "gpu=True": "--gpu",
     "takes no ledger": "takes no --ledger",
     "takes no instance": "takes no --instance",
     'Emulator("fez")': "--backend emulator:fez",

@@ -1,6 +1,7 @@
 """The options that several commands share, alone or in groups."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 DEFAULT_KERNEL = "he2:6x3"
+_LEAST_MEMORY = 5 * 10**8  # the libraries take half of this
 
 
 def option(flag: str, metavar: str, text: str) -> Any:
@@ -171,14 +173,21 @@ MEASURING = {
         float | None,
         option("--max-error", "RMSE", "The kernel error above which a scheme refuses."),
     ],
+    "gpu": Annotated[
+        bool, typer.Option("--gpu", help="Run the statevector or emulator backend on a GPU.")
+    ],
+    "memory_limit": Annotated[
+        str | None,
+        option("--memory-limit", "SIZE", "Work as if the machine had only this, such as 4GB."),
+    ],
 } | ACCOUNT
 
 
 def measuring(context: typer.Context) -> "Measuring":
     from qkfail.experiments.choices import Measuring
 
-    given = {name: context.params[name] for name in MEASURING if name not in ACCOUNT}
-    given = {name: value for name, value in given.items() if value is not False}
+    names = (name for name in MEASURING if name not in (*ACCOUNT, "memory_limit"))
+    given = {name: context.params[name] for name in names if context.params[name] is not False}
     return Measuring(**given, **account(context))
 
 
@@ -187,6 +196,19 @@ def account(context: typer.Context) -> dict[str, Any]:
     given = {name: context.params[name] for name in ACCOUNT}
     given["wait"] = 0 if given.pop("no_wait") else None
     return given
+
+
+def limit_memory(context: typer.Context) -> None:
+    """Apply --memory-limit until the command ends."""
+    if (text := context.params["memory_limit"]) is None:
+        return None
+    from qkfail.memory import limited_to
+    from qkfail.settings import size_in_bytes
+
+    with suppress(ValueError):
+        if (limit := size_in_bytes(text)) >= _LEAST_MEMORY:
+            return context.with_resource(limited_to(limit))
+    raise InputError(f"--memory-limit takes a size of 500MB or more, such as 4GB, not {text!r}")
 
 
 def words_of(context: typer.Context, values: Mapping[str, Any]) -> dict[str, list[str]]:

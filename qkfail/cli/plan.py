@@ -55,13 +55,18 @@ def plan(
     Write plan in place of gram or study, or plan --fit in place of fit, with the same options. The
     defaults are the open-hole data and ibm:fez:1024. A known device needs no account.
     """
+    from qkfail.cli import screening
+    from qkfail.experiments.fitting.source import OPEN_HOLE
+
+    subject = subject or ("quick" if data else str(OPEN_HOLE))
+    options.limit_memory(context)
+    screening.screen_plan(context, subject)
+
     from qkfail.cli import plan_text
     from qkfail.cli.watch import ledger_of, watching
     from qkfail.experiments.advice import fit_to_budget
-    from qkfail.experiments.fitting.source import OPEN_HOLE
     from qkfail.experiments.study import built_in_studies
 
-    subject = subject or ("quick" if data else str(OPEN_HOLE))
     is_study = not fit and (subject in built_in_studies() or subject.lower().endswith(".toml"))
     if fit:
         refuse(context, _NOT_OF_A_FIT, "a fit")
@@ -137,7 +142,7 @@ def _of_study(context: typer.Context, name: str) -> "tuple[list[Matrix], Measuri
 
 def _command(context: typer.Context, command: str, subject: str, measuring: "Measuring") -> str:
     values = context.params | vars(measuring) | dict.fromkeys(_BUDGETS) | {"fit": False}
-    values["packed"] = bool(measuring.packed)
+    values |= {"packed": bool(measuring.packed), "gpu": bool(measuring.gpu)}
     if command != "study" and values["out"] is None:
         pattern = "K{}.npy" if command == "gram" else "model{}.qkfail"
         names = (pattern.format(number or "") for number in range(10**6))

@@ -35,6 +35,10 @@ def predict(
         options.refuse(context, options.ACCOUNT, "a failure criterion, which needs no device")
         found = predict_failure(model, table, confidence, unit, shear)
     else:
+        from qkfail.cli.screening import screen_file
+
+        screen_file(table)
+
         from qkfail.cli.watch import ledger_of, watching
 
         options.refuse(context, ("confidence", "unit", "shear"), "an ordinary classifier")

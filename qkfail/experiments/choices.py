@@ -9,12 +9,19 @@ from qkfail.backends.depolarizing import METHODS as CORRECTIONS
 from qkfail.backends.readout import METHODS as READOUTS
 from qkfail.checks import one_of, positive_number, whole_number
 from qkfail.errors import InputError
-from qkfail.kernels import Kernel, QuantumKernel, parse_kernel, parse_scheme
+from qkfail.kernels import (
+    AllPairs,
+    Anchors,
+    Kernel,
+    Landmarks,
+    QuantumKernel,
+    parse_kernel,
+    parse_scheme,
+)
 from qkfail.kernels.repair import METHODS as REPAIRS
 from qkfail.kernels.schemes import Scheme
 
 SCHEME_OPTIONS = ("repair", "depolarizing", "max_error")
-_BACKEND_OPTIONS = ("shots", "packed", "readout", "max_seconds", "ledger", "instance", "wait")
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Measuring:
     ledger: str | Path | None = None
     instance: str | None = None
     wait: float | None = None
+    gpu: bool | None = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -42,8 +50,10 @@ class Measuring:
         return replace(self, **defaults | self.given)
 
     def make_backend(self, seed: int | None) -> Backend:
-        options = {name: getattr(self, name) for name in _BACKEND_OPTIONS}
-        return make_backend(self.backend or "statevector", seed, **options)
+        """The backend of a study."""
+        backend = _backend_of(self, seed)
+        _require_plain_if_exact(backend, "a study computes its exact kernels on the CPU's cores")
+        return backend
 
     def make_scheme(self) -> Scheme:
         name = self.scheme or "all-pairs"
@@ -65,9 +75,12 @@ def make_kernel(
 ) -> Kernel:
     kernel = parse_kernel(name, seed=whole_number(theta_seed, "the theta seed", minimum=0))
     if isinstance(kernel, QuantumKernel):
+        backend, scheme = _backend_of(measuring, seed), measuring.make_scheme()
+        if not isinstance(scheme, AllPairs | Anchors | Landmarks):
+            _require_plain_if_exact(backend, f"the scheme {measuring.scheme} needs no overlaps")
         return kernel.set_params(
-            backend=measuring.make_backend(seed),
-            scheme=measuring.make_scheme(),
+            backend=backend,
+            scheme=scheme,
             bandwidth=1.0 if bandwidth is None else positive_number(bandwidth, "bandwidth"),
         )
     if given := [*measuring.given] + ["bandwidth"] * (bandwidth is not None):
@@ -85,6 +98,19 @@ def make_backend(name: str, seed: int | None = None, **options: Any) -> Backend:
     if getattr(backend, "seed", 0) is None:
         backend = parse_backend(name, 0, **given)
     return backend
+
+
+def _backend_of(measuring: Measuring, seed: int | None) -> Backend:
+    others = ("backend", "scheme", *SCHEME_OPTIONS)
+    options = {name: value for name, value in measuring.given.items() if name not in others}
+    return make_backend(measuring.backend or "statevector", seed, **options)
+
+
+def _require_plain_if_exact(backend: Backend, reason: str) -> None:
+    """Refuse the settings of `Statevector` where they would have no effect."""
+    for name in ("gpu", "memory_limit") if backend.is_exact else ():
+        if getattr(backend, name):
+            raise InputError(f"{reason}, so the statevector backend takes no {name} there")
 
 
 def _scheme_option(option: str, value: Any) -> Any:

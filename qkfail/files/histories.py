@@ -3,15 +3,13 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from zipfile import ZipFile
 
 import numpy as np
 
-from qkfail.errors import InputError
-from qkfail.files.archives import DAMAGE, require_unpackable, unpack
+from qkfail.errors import InputError, TooLargeError
 from qkfail.files.columns import (
     KNOWN_NAMES,
     LABEL_NAMES,
@@ -21,14 +19,12 @@ from qkfail.files.columns import (
     missing_strains,
     strain_columns,
 )
+from qkfail.files.history_files import SUFFIXES, visible_files
 from qkfail.files.numbers import number_matrix
 from qkfail.files.sheet import Sheet, naming, parse_sheet, read_file
 from qkfail.files.units import Convention, settle, unknown_shear
 from qkfail.laminate import History, homogenise
 
-_SUFFIXES = (".txt", ".csv", ".tsv", ".dat", ".xlsx")
-_STRAY_PART = re.compile(r"\.|~\$|__MACOSX$")
-_PROSE = re.compile(r"(read.?me|licen[cs]e|credit|note|notice|change)s?(?![a-z])|changelog", re.I)
 _STEMS = ("s", "sig", "sigma", "stress", "\N{GREEK SMALL LETTER SIGMA}")
 _STRESSES = {
     "s11": {stem + axes for stem in _STEMS for axes in ("1", "11", "x", "xx")},
@@ -75,10 +71,10 @@ def read_histories(
     strangers: dict[PurePosixPath, InputError] = {}
     passed_over, digest, plates = [], hashlib.sha256(), 0
     with naming(path):
-        for name, content in _files(Path(path)):
+        for name, content in visible_files(Path(path)):
             if content is None:
                 plates += name.name == "specimen.json"
-                passed_over += [name] * (name.suffix.lower() in _SUFFIXES)
+                passed_over += [name] * (name.suffix.lower() in SUFFIXES)
                 continue
             try:
                 with naming(name):
@@ -101,7 +97,7 @@ def read_histories(
                 "plate's folder, or fit the family with --for SPECIMEN"
             )
         if not found:
-            raise InputError(f"it holds no history: a {', '.join(_SUFFIXES)} file for each path")
+            raise InputError(f"it holds no history: a {', '.join(SUFFIXES)} file for each path")
     named = zip(_short_names(list(found)), found.values(), strict=True)
     histories = tuple(History(name, each.strains, each.stresses) for name, each in named)
     strays, files = map(str, [*passed_over, *strangers]), (Path(path, name) for name in found)
@@ -110,39 +106,6 @@ def read_histories(
 
 class _NoHistory(InputError):
     """Nothing in the file says that it was meant as a history."""
-
-
-def _files(path: Path) -> Iterator[tuple[PurePosixPath, bytes | None]]:
-    """The visible files, with the content of those that may be histories."""
-    if path.is_dir():
-        names = [file.relative_to(path).as_posix() for file in path.rglob("*") if not file.is_dir()]
-        for name in _visible(names):
-            with naming(name):
-                content = read_file(path / name) if _may_be_history(name) else None
-            yield name, content
-    else:
-        try:
-            with ZipFile(path) as archive:
-                files = [member for member in archive.infolist() if not member.is_dir()]
-                members = {PurePosixPath(m.filename.replace("\\", "/")): m for m in files}
-                if len(members) < len(files):
-                    raise InputError("it holds two files of the same name")
-                visible = _visible(list(map(str, members)))
-                wanted = {name: members[name] for name in visible if _may_be_history(name)}
-                require_unpackable(list(wanted.values()), path.stat().st_size)
-                for name in visible:
-                    yield name, unpack(archive, wanted[name]) if name in wanted else None
-        except DAMAGE as error:
-            raise InputError(f"it is not a readable zip archive ({error})") from None
-
-
-def _visible(names: list[str]) -> list[PurePosixPath]:
-    paths = map(PurePosixPath, sorted(names))
-    return [path for path in paths if not any(map(_STRAY_PART.match, path.parts))]
-
-
-def _may_be_history(name: PurePosixPath) -> bool:
-    return name.suffix.lower() in _SUFFIXES and not _PROSE.match(name.stem)
 
 
 def _short_names(files: list[PurePosixPath]) -> list[str]:
@@ -161,6 +124,8 @@ def _history(
     """None for a labelled table, such as `qkfail label` leaves beside the histories."""
     try:
         sheet = parse_sheet(content, name.suffix.lower(), _EXPECTED, solver_output=True)
+    except TooLargeError:
+        raise
     except InputError as error:
         is_meant = re.search(rb"(?i)\b(sigma|stress_?1|s11|r?f1\b)", content[:2000])
         raise (error if is_meant else _NoHistory(str(error))) from None

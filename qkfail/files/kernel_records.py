@@ -16,7 +16,7 @@ from qkfail.errors import InputError
 from qkfail.settings import read_settings
 
 # These belong to a person and a machine, so they are neither written nor read.
-ACCOUNT_SETTINGS = ("max_seconds", "ledger", "instance", "service", "wait")
+ACCOUNT_SETTINGS = ("max_seconds", "ledger", "instance", "service", "wait", "gpu", "memory_limit")
 _CLASSES = {
     name: kind
     for package in (backends, circuits, kernels)

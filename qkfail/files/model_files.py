@@ -12,7 +12,7 @@ import numpy as np
 
 from qkfail.errors import InputError
 from qkfail.files.archives import DAMAGE, require_unpackable, unpack
-from qkfail.files.atomic import write_atomically
+from qkfail.files.atomic import replacing
 from qkfail.files.models import ClassifierModel, CriterionModel
 from qkfail.files.sheet import naming
 from qkfail.files.units import SHEARS, UNITS, Convention
@@ -37,13 +37,11 @@ def save_model(model: Any, path: str | os.PathLike[str]) -> None:
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
     header = {"qkfail_model_format": FORMAT, "kind": kind}
     header |= {name: value for name, value in fields.items() if name not in arrays}
-    buffer = io.BytesIO()
-    with ZipFile(buffer, "w") as archive:
+    with replacing(path) as file, ZipFile(file, "w") as archive:
         archive.writestr(ZipInfo(_HEADER), json.dumps(header, indent=1), ZIP_DEFLATED)
         for name, array in arrays.items():
             with archive.open(ZipInfo(f"{name}.npy"), "w") as member:
                 np.save(member, array, allow_pickle=False)
-    write_atomically(path, buffer.getvalue())
 
 
 def as_model(model: Any) -> Model:
@@ -89,7 +87,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
 
 def _header(archive: ZipFile, size: int) -> dict[str, Any]:
     member = archive.getinfo(_HEADER)
-    require_unpackable(archive.infolist(), size)
+    require_unpackable(archive.infolist(), size, "fit the model again")
     header: dict[str, Any] = json.loads(unpack(archive, member))
     if (version := header["qkfail_model_format"]) > FORMAT:
         raise InputError(

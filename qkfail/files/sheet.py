@@ -9,13 +9,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from zipfile import is_zipfile
 
 from qkfail.errors import InputError
 from qkfail.files.cells import BLOCK, Cells
-from qkfail.files.rows import Row, looks_numeric, text_rows, workbook_rows
+from qkfail.files.rows import Row, looks_numeric, parsing_bytes, text_rows
+from qkfail.files.workbooks import require_room_for_workbook, workbook_rows
 from qkfail.memory import require_memory
 
-_ROWS_SEARCHED = 200
+ROWS_SEARCHED = 200
+_START_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,35 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from None
 
 
+def is_workbook(suffix: str) -> bool:
+    return suffix.lower() in (".xlsx", ".xlsm")
+
+
+def require_room_for_table(path: Path) -> None:
+    size = path.stat().st_size
+    if is_workbook(path.suffix):
+        require_room_for_workbook(path, size)
+    require_memory(size + parsing_bytes(size, _start_of(path)), "reading it", "use fewer rows")
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether it is plainly not the text or the workbook that its name says."""
+    if is_workbook(path.suffix):
+        return path.is_file() and not is_zipfile(path)
+    return b"\0" in _start_of(path)
+
+
 def read_file(path: Path) -> bytes:
-    require_memory(3 * path.stat().st_size, "reading it", "use fewer rows")
-    return path.read_bytes()
+    """All of a table. Of a foreign file, enough for `parse_sheet` to refuse it."""
+    require_room_for_table(path)
+    return _start_of(path) if is_foreign(path) else path.read_bytes()
+
+
+def _start_of(path: Path) -> bytes:
+    if not path.is_file():  # a pipe can be read only once
+        return b""
+    with path.open("rb") as file:
+        return file.read(_START_BYTES)
 
 
 def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
@@ -71,7 +100,7 @@ def parse_sheet(
 ) -> Sheet:
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"{suffix} files cannot be read: save the table as xlsx or 'CSV UTF-8'")
-    if suffix in (".xlsx", ".xlsm"):
+    if is_workbook(suffix):
         return Sheet(_columns(_data_sheet(workbook_rows(content), expected), expected), None)
     rows, separator = text_rows(content, solver_output)
     return Sheet(_columns(rows, expected), separator)
@@ -81,7 +110,7 @@ def _data_sheet(sheets: dict[str, list[Row]], expected: Collection[str]) -> list
     """The one sheet that holds a table. Notes and sheets without an expected column give way."""
     ranks = {}
     for title, rows in sheets.items():
-        header = _header_index(rows[:_ROWS_SEARCHED], expected)
+        header = _header_index(rows[:ROWS_SEARCHED], expected)
         if header is not None and any(map(looks_numeric, rows[-1][1] + rows[len(rows) // 2][1])):
             ranks[title] = any(match_key(cell) in expected for cell in rows[header][1])
     tables = [title for title, rank in ranks.items() if rank == max(ranks.values())]
@@ -125,7 +154,7 @@ def _header_index(rows: list[Row], expected: Collection[str]) -> int | None:
 
 def _columns(rows: Iterable[Row], expected: Collection[str]) -> list[Column]:
     rest = iter(rows)
-    top = list(islice(rest, _ROWS_SEARCHED))
+    top = list(islice(rest, ROWS_SEARCHED))
     if not top:
         raise InputError("it is empty")
     header = _header_index(top, expected)

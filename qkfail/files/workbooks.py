@@ -1,0 +1,97 @@
+"""An xlsx file as numbered rows of text."""
+
+import io
+import re
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+from qkfail.errors import InputError
+from qkfail.files.archives import DAMAGE, require_unpackable
+from qkfail.files.rows import Row
+from qkfail.memory import require_memory
+
+_SHEET = re.compile(r"xl/worksheets/[^/]*\.xml")
+
+
+def require_room_for_workbook(file: Path | io.BytesIO, size: int) -> None:
+    with suppress(*DAMAGE), ZipFile(file) as archive:
+        require_unpackable(archive.infolist(), size, "if you trust it, save the table as CSV")
+
+
+def rows_ending_in_values(path: Path, most_bytes: int) -> int:
+    """In the start of a workbook's only sheet. This is far faster than reading its cells."""
+    with suppress(*DAMAGE), ZipFile(path) as archive:
+        if len(sheets := list(filter(_SHEET.fullmatch, archive.namelist()))) == 1:
+            with archive.open(sheets[0]) as sheet:
+                xml = sheet.read(most_bytes)
+            return xml.count(b"</v></c></row>") + xml.count(b"</t></is></c></row>")
+    return 0
+
+
+def shortened_workbook(path: Path, rows: int, most_bytes: int) -> bytes:
+    """A copy with the first `rows` of each sheet, since openpyxl may scan a sheet to open it."""
+    copy = io.BytesIO()
+    with suppress(*DAMAGE), ZipFile(path) as archive, ZipFile(copy, "w") as short:
+        for name in archive.namelist():
+            with archive.open(name) as part:
+                xml = part.read(most_bytes)
+            if _SHEET.fullmatch(name) and len(pieces := xml.split(b"</row>", rows)) > rows:
+                xml = b"</row>".join([*pieces[:-1], b"</sheetData></worksheet>"])
+            short.writestr(name, xml)
+    return copy.getvalue()
+
+
+def workbook_rows(content: bytes) -> dict[str, list[Row]]:
+    """The rows that are not blank on each visible sheet, padded to one length."""
+    require_room_for_workbook(io.BytesIO(content), len(content))
+    sheets = _read_workbook(content, results=True)
+    # A formula that was never calculated reads as no value, and a row of them would be dropped.
+    if any(row and set(row) == {None} for rows in sheets.values() for row in rows):
+        for title, rows in _read_workbook(content, results=False).items():
+            for number, (written, shown) in enumerate(zip(rows, sheets[title], strict=True), 1):
+                if any(written) and set(shown) == {None}:
+                    raise InputError(
+                        f"row {number} of sheet {title!r} has formulas without results: "
+                        "open the workbook in a spreadsheet program and save it again"
+                    )
+    return {title: _numbered(rows) for title, rows in sheets.items()}
+
+
+def _numbered(rows: list[list[str | None]]) -> list[Row]:
+    filled = [(n, [cell or "" for cell in row]) for n, row in enumerate(rows, 1) if any(row)]
+    width = max((len(cells) for _, cells in filled), default=0)
+    size = f"{len(filled):,} rows of {width:,} columns"
+    require_memory(
+        8 * len(filled) * width, f"a sheet of {size}", "clear the cells beside the table"
+    )
+    return [(number, cells + [""] * (width - len(cells))) for number, cells in filled]
+
+
+def _read_workbook(content: bytes, results: bool) -> dict[str, list[list[str | None]]]:
+    import openpyxl
+
+    with io.BytesIO(content) as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # about styles and extensions, not values
+        try:
+            book = openpyxl.load_workbook(file, read_only=True, data_only=results)
+            visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            return {sheet.title: _cells(sheet) for sheet in visible}
+        except MemoryError:
+            raise
+        except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"it is not a readable xlsx workbook ({cause})") from None
+
+
+def _cells(sheet: Any) -> list[list[str | None]]:
+    sheet.reset_dimensions()  # some programs record too small a size, which would drop rows
+    return [[_text(cell) for cell in row] for row in sheet.iter_rows()]
+
+
+def _text(cell: Any) -> str | None:
+    if cell.value is None:
+        return "" if cell.data_type == "str" else None  # "str": a formula that gave empty text
+    return str(cell.value).strip()

@@ -1,0 +1,349 @@
+"""The limits of docs/limits.md: its numbers, and how little a refusal takes."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+import openpyxl
+import psutil
+import pytest
+
+import qkfail
+from qkfail import HE2, RBF, KernelSVC, PegasosSVC, QuantumKernel, TooLargeError, limits, memory
+from qkfail.backends import IBM, Aer, Emulator, Shots, Statevector, parse_backend
+from qkfail.cli import main, screening
+from qkfail.files import load_model, read_histories, read_points
+from qkfail.files.archives import require_unpackable
+from qkfail.files.rows import parsing_bytes
+from qkfail.kernels import Anchors, BitFlips, Landmarks, Projected, parse_kernel
+from qkfail.laminate import FailureCriterion, load_open_hole
+
+PAGE = (Path(__file__).parents[1] / "docs/limits.md").read_text(encoding="utf-8")
+GIGABYTES = 2, 4, 8
+X = np.random.default_rng(0).uniform(0, 3, (40, 3))
+y = X[:, 0] > 1.5
+DEVICE = {"qubits": 64}
+
+
+def stated(limit):
+    """The page's numbers for 2, 4 and 8 GB."""
+    (row,) = (line for line in PAGE.splitlines() if line.startswith(f"| {limit} |"))
+    cells = [cell.strip().replace(",", "").replace(" MB", "e6") for cell in row.split("|")[3:6]]
+    return [int(float(cell)) for cell in cells]
+
+
+@pytest.fixture
+def free(monkeypatch):
+    """Set the free memory, in GB."""
+
+    def set_to(gigabytes):
+        seen = psutil.virtual_memory()._replace(available=int(gigabytes * 1e9))
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: seen)
+        monkeypatch.setattr(memory, "_CONTAINER_LIMITS", ())
+
+    return set_to
+
+
+def refused_with_little_memory(job, match=None):
+    tracemalloc.start()
+    try:
+        with pytest.raises(TooLargeError, match=match) as refusal:
+            job()
+        assert tracemalloc.get_traced_memory()[1] < 50e6
+    finally:
+        tracemalloc.stop()
+    assert "\n" not in str(refusal.value)
+
+
+def table(name, rows, header="a,b,c,label"):
+    Path(name).write_text(f"{header}\n" + "0.5,1.5,2.5,0\n1.5,0.5,0.1,1\n" * (rows // 2))
+
+
+def sparse(name):
+    with Path(name).open("wb") as file:
+        file.truncate(3 * 10**9)
+
+
+def workbook(name, rows, header=("a", "b", "c", "label")):
+    book = openpyxl.Workbook()
+    book.active.append(header)
+    book.save("header.xlsx")
+    cells = "".join(f"<c><v>{value}</v></c>" for value in (1, 2, 3, 0))
+    body = f"<row>{cells}</row>".encode() * rows + b"</sheetData>"
+    with ZipFile("header.xlsx") as parts, ZipFile(name, "w", ZIP_DEFLATED) as archive:
+        for part in parts.namelist():
+            archive.writestr(part, parts.read(part).replace(b"</sheetData>", body))
+
+
+def bomb(name, member):
+    with ZipFile(name, "w", ZIP_DEFLATED) as archive:
+        archive.writestr(member, b" " * 2 * 10**7)
+
+
+@pytest.mark.parametrize(
+    ("limit", "backends"),
+    [
+        ("Qubits on `statevector` and `shots`", [Statevector(), Shots()]),
+        ("Qubits on `aer`", [Aer()]),
+        ("Qubits on `emulator`", [Emulator(DEVICE)]),
+    ],
+)
+def test_the_stated_widths_refuse_nothing_that_a_backend_would_take(free, limit, backends):
+    for gigabytes, width in zip(GIGABYTES, stated(limit), strict=True):
+        free(gigabytes)
+        for backend in backends:
+            kind = type(backend).__name__.lower()
+            limits.require_simulable(kind, width)
+            with pytest.raises(TooLargeError):
+                limits.require_simulable(kind, width + 1)
+            with pytest.raises(TooLargeError):
+                QuantumKernel(HE2(width + 1, 1), backend)(X[:1])
+
+
+@pytest.mark.parametrize(
+    ("job", "command"),
+    [
+        ("a kernel matrix", "gram t.csv --kernel he2:3x1"),
+        ("a classifier", "fit t.csv -o model"),
+        ("a study", "study --data t.csv"),
+        ("a matrix measured pair by pair", "gram t.csv --backend shots"),
+        ("a noise study", "study noise --data t.csv"),
+    ],
+)
+def test_the_stated_points_refuse_nothing_that_a_command_would_take(
+    free, capsys, monkeypatch, job, command
+):
+    for gigabytes, most in zip(GIGABYTES, stated(f"Points of {job}"), strict=True):
+        free(gigabytes)
+        table("t.csv", most + 2)
+        assert main(command.split()) == 2
+        assert f"over {most:,} rows, the most for {job}" in capsys.readouterr().err
+    table("t.csv", most)
+    assert screening._too_many_rows(Path("t.csv"), job) is None
+
+    table("t.csv", most + 2)
+    monkeypatch.setattr(screening, "_too_many_rows", lambda *_: None)
+    assert main(command.split()) == 2
+    assert "GB of memory, and 8.0 GB is free" in capsys.readouterr().err
+
+
+def test_the_stated_file_sizes(free):
+    class Member:
+        def __init__(self, size):
+            self.file_size = size
+
+    sizes = stated("A CSV table or a history"), stated("An xlsx, zip or model file, unpacked")
+    for gigabytes, text, unpacked in zip(GIGABYTES, *sizes, strict=True):
+        free(gigabytes)
+        assert text + parsing_bytes(text, b"0" * 49 + b"\n") == gigabytes * 10**9
+        require_unpackable([Member(unpacked)], unpacked // 100, "")
+        for size, packed in (unpacked + 1, unpacked), (unpacked, unpacked // 101):
+            with pytest.raises(TooLargeError):
+                require_unpackable([Member(size)], packed, "")
+
+
+def test_the_stated_fixed_limits():
+    def read(size):
+        Path("file").write_bytes(b" " * size)
+        limits.read_text("file")
+
+    for limit, check in {
+        "Qubits of any circuit": limits.require_circuit,
+        "Gates": lambda gates: limits.require_circuit(1, gates),
+        "Shots of a circuit": limits.require_shots,
+        "A TOML or OpenQASM file": read,
+    }.items():
+        (most,) = set(stated(limit))
+        check(most)
+        with pytest.raises(TooLargeError):
+            check(most + 1)
+
+
+@pytest.mark.parametrize("name", ["he2:5x3", "IQP:5x2", "zz:6x2", "product:4", "ring", "products"])
+def test_a_name_tells_the_size_of_its_circuit(repository, name):
+    name = name if ":" in name else str(repository / "circuits" / f"{name}.qasm")
+    circuit = parse_kernel(name).embedding.template(3).circuit
+    width, gates = screening._size_of(name)
+    assert width == circuit.num_qubits and gates < 2 * len(circuit)
+
+
+def test_registers_in_comments_are_not_counted():
+    assert limits.declared_qubits("qubit[2] a; // qubit[9] b;\n/* qubit[9]\n*/ qreg c[3];") == 5
+
+
+COMMANDS = {
+    "gram few.csv --kernel he2:30x3": "simulating 30 qubits",
+    "gram few.csv --kernel he2:1000x3 --backend aer": "simulating 1000 qubits",
+    "gram few.csv --kernel wide.qasm --backend shots:8": "simulating 40 qubits",
+    "gram few.csv --kernel iqp:12x1 --backend chip.toml": "emulating 12 qubits",
+    "gram few.csv --kernel he2:6x1000000000": "1,000,000 gates",
+    "gram few.csv --backend shots:10000000000000": "shots must be at most",
+    "gram few.csv --kernel sparse.qasm": "over 10 MB",
+    "gram few.csv --backend sparse.toml": "over 10 MB",
+    "gram many.csv": "many.csv has over",
+    "gram many.csv --against many.xlsx": "against 19,801 or more points",
+    "gram many.xlsx": "many.xlsx has over",
+    "gram sparse.csv": "sparse.csv: reading it needs 15.0 GB",
+    "gram bomb.xlsx": "zip bomb",
+    "fit -o model --kernel he2:64x3": "simulating 64 qubits",
+    "fit -o model many.csv": "a classifier",
+    "fit -o model many.xlsx": "a classifier",
+    "fit -o model bomb.zip": "zip bomb",
+    "fit -o model runs": "runs: sparse.txt: reading it",
+    "plan --kernel product:1000000": "1,000 qubits",
+    "plan many.csv": "pair by pair",
+    "plan --fit many.csv": "a classifier",
+    "plan --data many.csv": "a study",
+    "study wide.toml": "kernel he2:40x3",
+    "study noisy.toml": "emulating 14 qubits",
+    "study large.toml": "many.csv has over",
+    "study sparse.toml": "over 10 MB",
+    "simulate sparse.toml -o out": "over 10 MB",
+    "predict bomb.qkfail few.csv": "zip bomb",
+    "predict classifier sparse.xlsx": "sparse.xlsx: reading it",
+    "label bomb.zip": "zip bomb",
+    "plot runs -o picture.png": "reading it",
+}
+UNDER_A_CAP = """
+import contextlib, io, json, resource, sys
+from qkfail.cli import main
+
+resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2)
+found = {}
+for command in sys.argv[1:]:
+    with contextlib.redirect_stderr(io.StringIO()) as error:
+        status = main(command.split())
+    found[command] = status, error.getvalue(), sorted({"qiskit", "sklearn"} & set(sys.modules))
+print(json.dumps(found))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
+def test_commands_refuse_before_the_slow_imports(repository):
+    shutil.copy(repository / "tests/files/classifier-format-1.qkfail", "classifier")
+    table("few.csv", 10), table("many.csv", 20_000)
+    workbook("many.xlsx", 20_000), workbook("bomb.xlsx", 300_000)
+    bomb("bomb.zip", "path.txt"), bomb("bomb.qkfail", "model.json")
+    Path("runs").mkdir()
+    for name in "sparse.csv", "sparse.xlsx", "sparse.qasm", "sparse.toml", "runs/sparse.txt":
+        sparse(name)
+    for name, text in {
+        "wide.qasm": "OPENQASM 3.0;\nqubit[40] q;",
+        "chip.toml": 'device = "fez"',
+        "wide.toml": 'kernels.trained = ["he2:40x3"]',
+        "noisy.toml": 'kind = "noise"\nbase.kernel = "he2:14x3"',
+        "large.toml": 'kernels.fixed = ["rbf"]\ndata.table = "many.csv"',
+    }.items():
+        Path(name).write_text(text)
+    before = set(Path().iterdir())
+    found = json.loads(subprocess.check_output([sys.executable, "-c", UNDER_A_CAP, *COMMANDS]))
+    for command, cause in COMMANDS.items():
+        status, error, loaded = found[command]
+        assert (status, error.count("\n"), loaded) == (2, 1, []), (command, error)
+        assert cause in error, command
+    assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "plan few.csv --kernel he2:40x2 --backend emulator:fez",
+        "gram few.csv --kernel he2:40x2 --backend ibm:fez",
+        "gram few.csv --kernel he2:28x2 --gpu",
+        "gram many.csv --against few.csv",
+        "gram padded.csv",
+        "gram middling.csv --backend shots --scheme anchors",
+        "plan middling.csv --seconds 600",
+        "plan many.csv --align",
+        "fit strains.csv -o model",
+        "fit strains.xlsx -o model",
+    ],
+)
+def test_jobs_that_fit_are_let_through(free, monkeypatch, command):
+    class Passed(Exception):
+        pass
+
+    def passed(*_):
+        raise Passed
+
+    free(2)
+    table("few.csv", 10), table("middling.csv", 10_000), table("many.csv", 20_000)
+    table("strains.csv", 20_000, "e11,e22,g12,failed")
+    workbook("strains.xlsx", 20_000, ("e11", "e22", "g12", "failed"))
+    Path("padded.csv").write_text(Path("few.csv").read_text() + ",,,\n" * 20_000)
+    monkeypatch.setattr("qkfail.cli.options.measuring", passed)
+    with pytest.raises(Passed):
+        main(command.split())
+
+
+WIDE_JOBS = {
+    "matrix": lambda kernel: kernel(X),
+    "estimate": lambda kernel: kernel.estimate(X[:5], X),
+    "states": lambda kernel: kernel.states(X),
+    "KernelSVC": lambda kernel: KernelSVC(kernel).fit(X, y),
+    "PegasosSVC": lambda kernel: PegasosSVC(kernel).fit(X, y),
+    "align": lambda kernel: qkfail.align(kernel, X, y),
+    "shifts": lambda kernel: qkfail.alignment_gradient(kernel, X, y),
+    "adjoint": lambda kernel: qkfail.alignment_gradient(kernel, X, y, "adjoint"),
+    "criterion": lambda kernel: FailureCriterion(kernel).fit(*vars(load_open_hole()).values()),
+}
+
+
+@pytest.mark.parametrize("job", WIDE_JOBS)
+def test_too_many_qubits_in_python(free, job):
+    free(4)
+    refused_with_little_memory(lambda: WIDE_JOBS[job](QuantumKernel(HE2(30, 2))), "30 qubits")
+
+
+@pytest.mark.parametrize("scheme", [None, Anchors(8), Landmarks(8), Projected(), BitFlips()])
+@pytest.mark.parametrize("backend", [Statevector(), Shots(), Aer(), Emulator(DEVICE)], ids=type)
+def test_too_many_qubits_for_every_simulator_and_scheme(free, backend, scheme):
+    free(4)
+    refused_with_little_memory(lambda: QuantumKernel(HE2(30, 2), backend, scheme)(X), "30 qubits")
+
+
+def test_too_many_points_or_layers_in_python(free):
+    free(4)
+    many = np.random.default_rng(0).uniform(0, 3, (30_000, 3))
+    for backend in Statevector(), Shots(), Aer(), Emulator(DEVICE):
+        refused_with_little_memory(lambda on=backend: QuantumKernel(HE2(3, 1), on)(many))
+    device = QuantumKernel(HE2(3, 1), IBM("fez"))
+    device.price(X)  # loads the client
+    refused_with_little_memory(lambda: device.price(many))
+    refused_with_little_memory(lambda: RBF()(many))
+    refused_with_little_memory(lambda: QuantumKernel(HE2(6, 10**9))(X))
+
+
+def test_too_large_a_file_in_python(free):
+    free(4)
+    sparse("t.csv"), sparse("t.toml"), workbook("t.xlsx", 300_000)
+    bomb("runs.zip", "path.txt"), bomb("model", "model.json")
+    refused_with_little_memory(lambda: read_points("t.csv"), "t.csv: reading it")
+    refused_with_little_memory(lambda: read_points("t.xlsx"), "zip bomb")
+    refused_with_little_memory(lambda: read_histories("runs.zip"), "zip bomb")
+    refused_with_little_memory(lambda: load_model("model"), "zip bomb")
+    refused_with_little_memory(lambda: parse_backend("t.toml"), "over 10 MB")
+
+
+@pytest.mark.parametrize(("name", "cause"), [("t.csv", "not UTF-8"), ("t.xlsx", "not a readable")])
+def test_a_huge_file_that_is_no_table_is_not_read(free, monkeypatch, name, cause):
+    free(100)
+    sparse(name)
+    monkeypatch.delattr(Path, "read_bytes")
+    with pytest.raises(qkfail.InputError, match=cause):
+        read_points(name)
+
+
+def test_a_stray_cell_cannot_widen_a_workbook_beyond_the_memory(free):
+    free(0.1)
+    book = openpyxl.Workbook()
+    for row in range(1000):
+        book.active.append([row / 2])
+    book.active["XFD1"] = "note"
+    book.save("t.xlsx")
+    refused_with_little_memory(lambda: read_points("t.xlsx"), "16,384 columns")
