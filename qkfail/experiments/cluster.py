@@ -1,13 +1,18 @@
-"""Sending tasks to a Dask cluster in place of this machine's cores."""
+"""Running calls on a Dask cluster in place of this machine's cores."""
 
+import logging
 import pickle
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from importlib import metadata
 from itertools import islice
 from typing import Any
+
+from joblib.parallel import get_active_backend
 
 from qkfail.errors import InputError, QkfailError
 
@@ -24,6 +29,7 @@ def on_cluster(address: str | None) -> Iterator[None]:
         return
     try:
         from distributed import Client
+        from distributed.utils import silence_logging_cmgr
     except ImportError:
         raise InputError('a cluster needs Dask: install qkfail with its "cluster" extra') from None
     try:
@@ -35,40 +41,63 @@ def on_cluster(address: str | None) -> Iterator[None]:
         yield
     finally:
         _client.reset(token)
-        client.close()
+        with silence_logging_cmgr(logging.CRITICAL):  # a lost scheduler would log a traceback
+            client.close()
 
 
-def has_cluster() -> bool:
-    return _client.get() is not None
+def cluster_client() -> Any:
+    """The Dask client of `on_cluster` or of `joblib.parallel_config(backend="dask")`, or None."""
+    if (client := _client.get() or getattr(get_active_backend()[0], "client", None)) is None:
+        return None
+    from distributed import get_worker
+
+    with suppress(ValueError):
+        get_worker()
+        return None  # a worker that waited for its own cluster could wait for itself
+    return client
 
 
-def remotely(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
-    """Each item with `function(item)`, as they finish."""
-    from distributed import KilledWorker, as_completed
+def run_on_cluster(
+    client: Any,
+    function: Callable[[Any], Any],
+    items: Iterable[Any],
+    on_result: Callable[[Any], None],
+) -> None:
+    """Hand each `function(item)` to `on_result`, as they finish.
 
-    client, waiting, running = _client.get(), iter(items), dict[Any, Any]()
-    finished, version = as_completed(loop=client.loop), _version()
+    This bypasses `joblib.Parallel`, whose Dask backend scatters large arguments to one worker,
+    where they die with it, and waits for ever for a task that Dask has given up.
+    """
+    from distributed import as_completed
+
+    waiting, running = iter(items), as_completed(loop=client.loop)
 
     def top_up() -> None:
-        # Few are queued, since an item may hold a whole matrix. Each travels inside its call:
-        # data scattered ahead, as by joblib's Dask backend, are lost with their worker.
-        room = 2 * max(len(client.nthreads()), 1) - len(running)
-        for item in islice(waiting, max(room, 0)):
-            future = client.submit(_call, version, pickle.dumps((function, item)), pure=False)
-            running[future] = item
-            finished.add(future)
+        # Few are queued, since an item may hold a whole matrix.
+        with _one_line_errors():
+            room = 2 * max(len(client.nthreads()), 1) - running.count()
+            for item in islice(waiting, max(room, 0)):
+                running.add(_submit(client, function, item))
 
-    top_up()
-    for future in finished:
-        try:
-            result = future.result()
-        except KilledWorker:
-            raise QkfailError(
-                "a task ended several workers, perhaps for lack of memory: "
-                "run the same command to resume, on larger ones"
-            ) from None
-        yield running.pop(future), result
+    try:
         top_up()
+        for future in running:
+            with _one_line_errors():
+                result = future.result()
+            on_result(result)
+            top_up()
+    finally:
+        for future in list(running.futures):  # the client may be the user's, and outlive an error
+            future.release()
+
+
+def _submit(client: Any, function: Callable[[Any], Any], item: Any) -> Any:
+    call = partial(_call, _version(), pickle.dumps((function, item)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        # A lambda travels by value, so the scheduler needs no qkfail, and a worker without it
+        # reports that as the task's error.
+        return client.submit(lambda sent: pickle.loads(sent)(), pickle.dumps(call), pure=False)
 
 
 def _call(version: str, call: bytes) -> Any:
@@ -81,3 +110,23 @@ def _call(version: str, call: bytes) -> Any:
 
 def _version() -> str:
     return metadata.version("qkfail")
+
+
+@contextmanager
+def _one_line_errors() -> Iterator[None]:
+    from distributed import CancelledError, KilledWorker
+    from distributed.client import ClosedClientError
+
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f"a worker lacks {error.name}: install qkfail on every worker") from None
+    except KilledWorker:
+        raise QkfailError(
+            "a task ended several workers, perhaps for lack of memory: "
+            "run the same command to resume, on larger ones"
+        ) from None
+    except (CancelledError, ClosedClientError, OSError):
+        raise QkfailError(
+            "the Dask scheduler was lost, or cancelled a task: run the same command to resume"
+        ) from None

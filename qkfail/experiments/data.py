@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -12,6 +12,9 @@ from qkfail.files import LabelledTable, positive_class, read_histories, read_lab
 from qkfail.files.histories import holds_histories
 from qkfail.laminate import open_hole_histories, sample_histories
 from qkfail.settings import RelativePath, Section
+
+if TYPE_CHECKING:
+    from qkfail.kernels import Kernel
 
 _TABLE_KEYS = {"label", "features", "group"}
 _HISTORY_KEYS = {"rule", "threshold", "per_path", "recipe"}
@@ -99,6 +102,14 @@ def dataset_of(name: str, table: LabelledTable, built_in: bool = False) -> Datas
         feature_names=list(table.feature_names),
         built_in=built_in,
     )
+
+
+def reads_all(kernel: "Kernel", data: Dataset) -> bool:
+    try:
+        kernel.trainable(data.X.shape[1])  # builds the circuit, and refuses an unused feature
+    except InputError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,10 @@
-"""How findings and numbers are written, in text and in figures."""
+"""How numbers are written, in text and in figures."""
 
-from dataclasses import dataclass
 from math import log10
 
 GAMMA = "\N{GREEK SMALL LETTER GAMMA}"
 _TIMES = "\N{NO-BREAK SPACE}\N{MULTIPLICATION SIGN}\N{NO-BREAK SPACE}"
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-
-
-@dataclass(frozen=True)
-class Finding:
-    lead: str
-    detail: str
 
 
 def signed_points(difference: float) -> str:

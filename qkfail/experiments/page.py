@@ -3,6 +3,7 @@
 import platform
 from importlib import metadata
 from math import isnan
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,8 +13,11 @@ from qkfail.experiments.notation import percent, power_of_ten
 _LIBRARIES = ("qkfail", "qiskit", "numpy", "scipy", "scikit-learn")
 
 
-def render_page(template: str, **values: Any) -> str:
-    """Fill a template that extends page.html. Every value is escaped."""
+def render_page(template: str, outcome: Any, file: Path, title: str, **values: Any) -> str:
+    """Fill a template that extends page.html, and escape every value.
+
+    `title` serves where the study's `file` gives none.
+    """
     environment = Environment(
         loader=PackageLoader("qkfail.experiments"),
         autoescape=True,
@@ -27,4 +31,15 @@ def render_page(template: str, **values: Any) -> str:
     }
     versions = {name: metadata.version(name) for name in _LIBRARIES}
     versions["Python"] = platform.python_version()
-    return environment.get_template(template).render(versions=versions, **values)
+    plan = outcome.plan
+    return environment.get_template(template).render(
+        title=plan.study.title or f"{title}: {plan.data.name}",
+        study_name=file.stem,
+        outcome=outcome,
+        plan=plan,
+        study=plan.study,
+        data=plan.data,
+        splits=plan.splits,
+        versions=versions,
+        **values,
+    )

@@ -12,10 +12,11 @@ import pandas as pd
 from qkfail.backends import Backend
 from qkfail.errors import InputError
 from qkfail.experiments.choices import Measuring
+from qkfail.experiments.cores import count_workers
 from qkfail.experiments.definition import Kind
 from qkfail.experiments.output import prepare_folder, write_json, write_table
 from qkfail.experiments.pricing import Matrix
-from qkfail.experiments.tasks import OnProgress, Runner, count_workers
+from qkfail.experiments.tasks import OnProgress, Runner, quietly
 from qkfail.files import write_atomically
 from qkfail.settings import read_settings
 
@@ -78,7 +79,7 @@ def run_study(
     label: str | None = None,
     group: str | None = None,
     jobs: int | None = None,
-    progress: OnProgress = lambda stage, done, total: None,
+    progress: OnProgress = quietly,
     **measuring: Any,
 ) -> FinishedStudy:
     """Run a built-in study or a study file, or resume it from the tasks finished in `out`.

@@ -1,18 +1,22 @@
-"""How every report's figures look, and how they get into the page."""
+"""How all figures look, and how they get into a page or a file."""
 
 import warnings
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from qkfail.experiments.splits import Split
+from qkfail.files import write_atomically
+
+if TYPE_CHECKING:
+    from qkfail.experiments.splits import Split
 
 # Okabe and Ito's colours, which stay apart in every common kind of colour blindness.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -70,7 +74,7 @@ def new_figure(height: float) -> Figure:
     return Figure(figsize=(WIDTH, height), layout="constrained")
 
 
-def split_panels(splits: Sequence[Split], height: float) -> tuple[Figure, list[Axes]]:
+def split_panels(splits: Sequence["Split"], height: float) -> tuple[Figure, list[Axes]]:
     """A titled panel for each split, side by side on one scale."""
     figure = new_figure(height)
     panels = figure.subplots(1, len(splits), sharex=True, sharey=True, squeeze=False)[0]
@@ -100,3 +104,10 @@ def svg_address(figure: Figure) -> str:
     buffer = BytesIO()
     figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{b64encode(buffer.getvalue()).decode()}"
+
+
+def save_figure(figure: Figure, file: Path) -> Path:
+    buffer = BytesIO()
+    figure.savefig(buffer, format=file.suffix[1:].lower(), dpi=130)
+    write_atomically(file, buffer.getvalue())
+    return file

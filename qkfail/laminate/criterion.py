@@ -97,7 +97,7 @@ class FailureCriterion(ClassifierMixin, BaseEstimator):
         problem = Problem(self, _in_order(X), failed, paths)
         if not isinstance(problem.kernel, QuantumKernel) or problem.kernel.is_exact:
             return Price()
-        return problem.kernel.price(problem.settings()[0] * problem.samples.points)
+        return problem.kernel.price(problem.measured_points())
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Whether each load has failed, or lies beyond the data and so is not known to be safe."""

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from qkfail.checks import whole_number
 from qkfail.errors import InputError
 from qkfail.laminate.envelope import cube_grid
-from qkfail.laminate.rays import mirror_images
+from qkfail.laminate.symmetry import mirror_images
 
 if TYPE_CHECKING:
     from qkfail.laminate.criterion import FailureCriterion

@@ -12,14 +12,14 @@ from qkfail.circuits import HE2
 from qkfail.errors import InputError
 from qkfail.kernels import Kernel, QuantumKernel
 from qkfail.laminate.envelope import SYMMETRIES
-from qkfail.laminate.rays import Rays, mirrored, rays_of, require_mirror_symmetry
+from qkfail.laminate.rays import Rays, rays_of
 from qkfail.laminate.samples import Scaling, sample
-from qkfail.laminate.selection import Trainer, deal_folds, losses
+from qkfail.laminate.selection import Trainer, deal_folds, exact_twin, losses
+from qkfail.laminate.symmetry import mirrored, require_mirror_symmetry
 
 if TYPE_CHECKING:
     from qkfail.laminate.criterion import FailureCriterion
 
-_MAX_TWIN_WIDTH = 14
 _DENSE = 200  # paths a plate
 _DEFAULTS = {  # layers, Cs and spreads, by whether the paths are dense
     False: (1, (3, 10, 30, 100, 300, 1000), (0.7, 1.4, 2.0)),
@@ -68,14 +68,8 @@ class Problem:
 
         A measured kernel is paid for once: its spread is chosen without noise, and C afterwards.
         """
-        kernel = self.kernel
-        if not kernel.is_exact:
-            if (
-                not isinstance(kernel, QuantumKernel)
-                or _width(kernel, self._loads) > _MAX_TWIN_WIDTH
-            ):
-                return self._spreads[len(self._spreads) // 2], self._Cs
-            kernel = clone(kernel).set_params(backend=None, scheme=None)
+        if (kernel := exact_twin(self.kernel, self._loads.shape[1])) is None:
+            return self._spreads[len(self._spreads) // 2], self._Cs
         folds = deal_folds(self.rays.classes(None), self.rays, self._count, self._seed + 1)
         strengths = np.empty((len(self._spreads), len(self._Cs), len(self.rays)))
         for held in folds == np.arange(self._count)[:, None]:
@@ -87,6 +81,10 @@ class Problem:
         loss = losses(strengths, self.rays)
         row, C = divmod(int(loss.argmin()), len(self._Cs))
         return self._spreads[row], [self._Cs[C]] if self.kernel.is_exact else self._Cs
+
+    def measured_points(self) -> np.ndarray:
+        """Those of the one matrix that a measured kernel pays for."""
+        return self.settings()[0] * self.samples.points
 
     def held_out(self, trainer: Trainer, Cs: list[float]) -> np.ndarray:
         """(Cs, paths): where each path fails by a model that saw neither it nor its mirrors."""
@@ -100,10 +98,6 @@ class Problem:
 
     def _taught(self, rays: Rays) -> Rays:
         return mirrored(rays) if self._symmetry else rays
-
-
-def _width(kernel: QuantumKernel, points: np.ndarray) -> int:
-    return kernel.embedding.template(points.shape[1]).width
 
 
 def _ascending(values: Sequence[float], name: str) -> list[float]:

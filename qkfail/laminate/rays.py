@@ -12,11 +12,11 @@ from qkfail.laminate.envelope import as_strains, folded
 _MAX_BEND_DEGREES = 10
 _LEAN = 0.25
 _SAME_DIRECTION = 3  # decimals of a unit vector
-_TWIN_DEGREES = 12
-_MOST_UNLIKE = 1.3  # mirror images in the Abaqus data differ by about 1.1
-_CHANGES = "flipping the shear", "swapping e11 and e22"
 _ROUNDING, _MOST_MERGED = 0.01, 5000  # radians between rows of one path, among this many directions
-_MIRRORS = [([0, 1, 2], 1), ([0, 1, 2], -1), ([1, 0, 2], 1), ([1, 0, 2], -1)]
+_INVERTED = (
+    "these labels make the smallest loads the failed ones: `failed` must be true (or 1) beyond the "
+    "envelope. The paper writes failed as -1, so its labels need turning round"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Rays:
         """
         if self.plates.shape[1]:
             return np.unique(self.plates, axis=0, return_inverse=True)[1]
-        return _direction_numbers(folded(self.directions, symmetry), self.plates)
+        return direction_numbers(folded(self.directions, symmetry), self.plates)
 
 
 def rays_of(X: ArrayLike, failed: ArrayLike, paths: ArrayLike | None) -> Rays:
@@ -100,55 +100,6 @@ def rays_of(X: ArrayLike, failed: ArrayLike, paths: ArrayLike | None) -> Rays:
     return Rays(directions, last_safe, first_failed, names, plates)
 
 
-def mirror_images(directions: np.ndarray, symmetry: str | None) -> np.ndarray:
-    """The directions, followed by each of their mirror images in turn."""
-    mirrors = _MIRRORS if symmetry else _MIRRORS[:1]
-    return np.vstack([directions[:, order] * [1, 1, sign] for order, sign in mirrors])
-
-
-def require_mirror_symmetry(rays: Rays) -> None:
-    """Refuse a declared symmetry that paths near each other's mirror images contradict."""
-    rays = rays[rays.is_bracketed]
-    rays = rays[np.arange(0, len(rays), len(rays) // 2000 + 1)]
-    same_plate = (rays.plates[:, None] == rays.plates).all(axis=-1) & ~np.eye(len(rays), dtype=bool)
-    for (order, sign), change in zip(_MIRRORS[1:3], _CHANGES, strict=True):
-        cosines = (rays.directions[:, order] * [1, 1, sign]) @ rays.directions.T * same_plate
-        near = cosines.max(axis=1, initial=0) > np.cos(np.radians(_TWIN_DEGREES))
-        if near.sum() >= 4:
-            ratios = np.abs(np.log(rays.strength / rays.strength[cosines.argmax(axis=1)]))[near]
-            if (ratio := np.exp(np.quantile(ratios, 0.75))) > _MOST_UNLIKE:
-                raise InputError(
-                    f"the data is not quasi-isotropic: {change} changes the failure strain by a "
-                    f"factor of {ratio:.2f} or more on a quarter of the paths. Fit without symmetry"
-                )
-
-
-def mirrored(rays: Rays) -> Rays:
-    """With the shear flipped and e11 and e22 swapped. Rays that then coincide are averaged."""
-    everything = rays[np.tile(np.arange(len(rays)), len(_MIRRORS))]
-    directions = mirror_images(rays.directions, "quasi-isotropic")
-    number = _direction_numbers(directions, everything.plates)
-    first = np.unique(number, return_index=True)[1]
-    safe, failed, bracketed = (
-        np.zeros(len(first)),
-        np.full(len(first), np.inf),
-        everything.is_bracketed,
-    )
-    np.minimum.at(failed, number, everything.failed)
-    np.maximum.at(safe, number, everything.safe * (everything.safe < failed[number]))
-    count = np.bincount(number, bracketed)
-    for merged, ends in (safe, everything.safe), (failed, everything.failed):
-        total = np.bincount(number, np.where(bracketed, ends, 0))
-        merged[count > 0] = total[count > 0] / count[count > 0]
-    return Rays(directions[first], safe, failed, everything.names[first], everything.plates[first])
-
-
-_INVERTED = (
-    "these labels make the smallest loads the failed ones: `failed` must be true (or 1) beyond the "
-    "envelope. The paper writes failed as -1, so its labels need turning round"
-)
-
-
 def _require_small_loads_safe(lengths: np.ndarray, broken: np.ndarray, path: np.ndarray) -> None:
     if broken.all() or not broken.any():
         raise InputError(f"every row is {'failed' if broken.any() else 'safe'}: both are needed")
@@ -179,7 +130,7 @@ def _path_names(paths: ArrayLike | None, units: np.ndarray, plates: np.ndarray) 
         from scipy.sparse.csgraph import connected_components
         from scipy.spatial import KDTree
 
-        numbers = _direction_numbers(units, plates)
+        numbers = direction_numbers(units, plates)
         firsts = np.unique(numbers, return_index=True)[1]
         if len(firsts) > _MOST_MERGED:
             return numbers
@@ -197,6 +148,6 @@ def _path_names(paths: ArrayLike | None, units: np.ndarray, plates: np.ndarray) 
     return names.astype(str)
 
 
-def _direction_numbers(units: np.ndarray, plates: np.ndarray) -> np.ndarray:
+def direction_numbers(units: np.ndarray, plates: np.ndarray) -> np.ndarray:
     keys = np.hstack([units.round(_SAME_DIRECTION), plates]) + 0.0
     return np.unique(keys, axis=0, return_inverse=True)[1]

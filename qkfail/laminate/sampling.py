@@ -1,7 +1,8 @@
 """Draw labelled strains from load paths."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from qkfail.errors import InputError
 from qkfail.laminate.history import History
 from qkfail.laminate.labelling import failed_rows, failed_rows_as_published
 from qkfail.memory import require_memory
+
+Pick = Callable[[np.ndarray], np.ndarray]  # from a history's labels to the rows that are kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +49,33 @@ def sample_histories(
     count = len(names) * int(per_path)
     require_memory(count * (names.itemsize + 64), f"drawing {count:,} rows", "lower per_path")
 
+    def draw(failed: np.ndarray) -> np.ndarray:
+        sides = [np.flatnonzero(side) for side in (~failed, failed) if side.any()]
+        return np.concatenate([random.choice(side, per_path // len(sides)) for side in sides])
+
+    if recipe:
+        return _gather(histories, partial(failed_rows_as_published, threshold=threshold), draw)
+    return labelled_rows(histories, "minimum" if rule is None else rule, threshold, draw)
+
+
+def labelled_rows(
+    histories: Sequence[History],
+    rule: str = "minimum",
+    threshold: float = 0.9,
+    pick: Pick = lambda failed: np.arange(len(failed)),
+) -> LabelledStrains:
+    """Every row of every history, or those that `pick` chooses."""
+    return _gather(histories, partial(failed_rows, rule=rule, threshold=threshold), pick)
+
+
+def _gather(
+    histories: Sequence[History], label: Callable[[History], np.ndarray], pick: Pick
+) -> LabelledStrains:
     strains, labels = [], []
     for history in histories:
-        if recipe:
-            failed = failed_rows_as_published(history, threshold)
-        else:
-            failed = failed_rows(history, "minimum" if rule is None else rule, threshold)
-        sides = [np.flatnonzero(side) for side in (~failed, failed) if side.any()]
-        rows = np.concatenate([random.choice(side, per_path // len(sides)) for side in sides])
+        failed = label(history)
+        rows = pick(failed)
         strains.append(history.strains[rows])
         labels.append(failed[rows])
-    return LabelledStrains(np.concatenate(strains), np.concatenate(labels), names.repeat(per_path))
+    paths = np.repeat([history.name for history in histories], list(map(len, labels)))
+    return LabelledStrains(np.concatenate(strains), np.concatenate(labels), paths)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import solve
+from sklearn.base import clone
 
 from qkfail.errors import InputError
-from qkfail.kernels import RBF, Kernel
+from qkfail.kernels import RBF, Kernel, QuantumKernel
 from qkfail.laminate.envelope import margins_of
 from qkfail.laminate.rays import Rays
 from qkfail.laminate.samples import Samples
@@ -15,6 +16,7 @@ from qkfail.laminate.surface import KernelExpansion
 from qkfail.learning.solver import Machine, fit_path, require_psd
 
 _UNLOADED_WEIGHT = 100
+_MAX_TWIN_WIDTH = 14
 
 
 class Trainer:
@@ -44,13 +46,9 @@ class Trainer:
             bump = RBF(1 / self._spread**2)
             fits = solve(bump(angles) + 1e-4 * np.eye(len(rows)), values, assume_a="pos")
             parts = [(bump, angles, fit, 0.0) for fit in fits.T]
+        core = samples.core(rows)
         return [
-            (
-                machine,
-                KernelExpansion(
-                    kernel, self._spread, centres, coef, float(bias), samples.core(rows)
-                ),
-            )
+            (machine, KernelExpansion(kernel, self._spread, centres, coef, float(bias), core))
             for machine, (kernel, centres, coef, bias) in zip(machines, parts, strict=True)
         ]
 
@@ -62,6 +60,18 @@ class Trainer:
 
     def _rows(self, kept: np.ndarray) -> np.ndarray:
         return np.flatnonzero(kept[self._samples.ray] | self._samples.is_unloaded)
+
+
+def exact_twin(kernel: Kernel, n_features: int) -> Kernel | None:
+    """The kernel without noise, on which settings are chosen for free. None if it is too wide."""
+    if kernel.is_exact:
+        return kernel
+    if (
+        isinstance(kernel, QuantumKernel)
+        and kernel.embedding.template(n_features).width <= _MAX_TWIN_WIDTH
+    ):
+        return clone(kernel).set_params(backend=None, scheme=None)
+    return None
 
 
 def deal_folds(groups: np.ndarray, rays: Rays, count: int, seed: int) -> np.ndarray:

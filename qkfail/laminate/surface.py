@@ -31,10 +31,8 @@ class KernelExpansion:
     core: float  # smaller strains are safe
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        values, outside = (
-            np.full(len(points), -1.0),
-            np.linalg.norm(points[:, :3], axis=1) > self.core,
-        )
+        values = np.full(len(points), -1.0)
+        outside = np.linalg.norm(points[:, :3], axis=1) > self.core
         if outside.any():
             values[outside] = self._values(points[outside])
         return values
@@ -52,11 +50,9 @@ class KernelExpansion:
     @cached_property
     def _observable(self) -> np.ndarray | None:
         """All the centres as one operator, where that is smaller than they are."""
-        kernel = self.kernel
-        if isinstance(kernel, QuantumKernel) and 2 * kernel.states(self.centres[:1]).size < len(
-            self.centres
-        ):
-            return weighted_projectors(kernel, self.centres, self.coef[None])[0]
+        kernel, centres = self.kernel, self.centres
+        if isinstance(kernel, QuantumKernel) and 2 * kernel.states(centres[:1]).size < len(centres):
+            return weighted_projectors(kernel, centres, self.coef[None])[0]
         return None
 
 

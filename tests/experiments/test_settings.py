@@ -44,8 +44,7 @@ def test_a_fault_gets_one_line_before_any_work(write_study, changes, message):
     assert "\n" not in str(raised.value)
 
 
-def test_example_files_find_their_inputs_from_any_folder(repository, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_example_files_find_their_inputs_from_any_folder(repository):
     ring, spirals = (
         make_plan(read_settings(repository / "experiments" / name, Study))
         for name in ("ring.toml", "spirals.toml")

@@ -4,8 +4,9 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
 from qkfail import HE2, RBF, InputError, Laplacian, QuantumKernel, TooLargeError
-from qkfail.experiments import tasks
-from qkfail.experiments.tasks import Runner, Task, count_workers
+from qkfail.experiments import cores, tasks
+from qkfail.experiments.cores import count_workers
+from qkfail.experiments.tasks import Runner, Task
 
 
 @pytest.fixture
@@ -65,7 +66,7 @@ def test_keys_follow_content(monkeypatch):
 
 
 def test_workers_are_limited_by_memory(monkeypatch):
-    monkeypatch.setattr(tasks, "available_memory", lambda: 10**9)
+    monkeypatch.setattr(cores, "available_memory", lambda: 10**9)
     assert count_workers(2, 10**7, "the job") == 2
     assert count_workers(64, 10**7, "the job") == 3
     with pytest.raises(TooLargeError, match="the job needs"):

@@ -9,14 +9,15 @@ from qkfail.experiments.comparison.measured_findings import (
     measured_summary,
 )
 from qkfail.experiments.comparison.outcome import Model, Outcome, validation_means
-from qkfail.experiments.notation import Finding, percent, power_of_ten, signed_points
-from qkfail.experiments.splits import Split
-
-NO_GROUPS = (
-    "The table has no group column, so only the random split was made. If rows come in related "
-    "sets (one specimen, one load path, one patient), these scores are too high: name the column "
-    "with --group to hold such sets out whole."
+from qkfail.experiments.findings import (
+    Finding,
+    closing_lines,
+    copied_share,
+    give_or_take,
+    ungrouped,
 )
+from qkfail.experiments.notation import percent, power_of_ten, signed_points
+from qkfail.experiments.splits import Split
 
 
 def findings(outcome: Outcome) -> list[Finding]:
@@ -42,12 +43,8 @@ def summary(outcome: Outcome) -> str:
     lines += measured_summary(outcome)
     if outcome.plan.data.groups is None:
         lines.append("\nNo group column, so only the random split was made (see --group).")
-    if outcome.plan.left_out:
-        lines.append(
-            f"\nLeft out, as too small for the features: {', '.join(outcome.plan.left_out)}"
-        )
     gap = outcome.results.duality_gap.max()
-    lines.append(f"\n{outcome.svm_count} SVMs, largest relative duality gap {gap:.1e}")
+    lines += closing_lines(outcome.plan.left_out, outcome.svm_count, gap)
     return "\n".join(lines)
 
 
@@ -78,22 +75,15 @@ def _winner(outcome: Outcome) -> Finding:
 
 def _leak(outcome: Outcome) -> Finding:
     data, (split, *grouped) = outcome.plan.data, outcome.plan.splits
-    neighbour = _score(outcome, split, None)
-    seen = set(map(tuple, data.X[split.train]))
-    copies = sum(tuple(row) in seen for row in data.X[split.test])
-    copied = ""
-    if copies:
-        copied = (
-            f" {percent(copies / len(split.test))} of the test rows copy a training row exactly."
-        )
+    neighbour, copies = outcome.test(split, None).accuracy, copied_share(data, split)
+    copied = f" {percent(copies)} of the test rows copy a training row exactly." * bool(copies)
     if data.groups is None:
-        lead = f"Copying the label of the nearest training row scores {neighbour}."
-        return Finding(lead, NO_GROUPS + copied)
+        return ungrouped(neighbour, copied)
     shared = np.isin(data.groups[split.test], data.groups[split.train]).mean()
     drop = _clear_difference(outcome, (split, None), (grouped[0], None))
     lead = "A nearest neighbour" if drop <= 0 else "That split leaks: a nearest neighbour"
     return Finding(
-        f"{lead} scores {neighbour} on it.",
+        f"{lead} scores {percent(neighbour)} on it.",
         "That baseline only repeats the label of the closest training row. "
         f"{'All' if shared == 1 else percent(shared) + ' of the'} test rows belong to a "
         f"{data.group_noun} that is also trained on.{copied}",
@@ -110,8 +100,7 @@ def _held_out(outcome: Outcome) -> Finding | None:
         for kind, model in bests.items()
         if model is not None
     )
-    low, high = outcome.interval(split, bests["quantum"] or bests["classical"])
-    margin = f", give or take {50 * (high - low):.0f} points" if high - low >= 0.03 else ""
+    margin = give_or_take(*outcome.interval(split, bests["quantum"] or bests["classical"]))
     others = "".join(f"{text} and the " for text in second)
     return Finding(
         f"With whole {noun}s held out, the {first}.",

@@ -2,7 +2,8 @@
 
 from qkfail.backends import IBM
 from qkfail.experiments.comparison.outcome import Model, Outcome
-from qkfail.experiments.notation import Finding, percent
+from qkfail.experiments.findings import Finding
+from qkfail.experiments.notation import percent
 from qkfail.experiments.pricing import device_name, duration, real_device
 from qkfail.experiments.splits import Split
 from qkfail.kernels import Anchors

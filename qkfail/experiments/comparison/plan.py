@@ -11,8 +11,9 @@ from qkfail.experiments.comparison import published
 from qkfail.experiments.comparison.candidates import Candidate, make_candidates
 from qkfail.experiments.comparison.definition import Study
 from qkfail.experiments.comparison.work import sound_gram
-from qkfail.experiments.data import Dataset, Scaling, fit_scaling, load_dataset
+from qkfail.experiments.data import Dataset, Scaling, fit_scaling, load_dataset, reads_all
 from qkfail.experiments.splits import Split, make_splits
+from qkfail.files.sheet import naming
 from qkfail.kernels.schemes import Scheme
 
 _PROBED_ROWS = 200
@@ -76,7 +77,7 @@ def make_plan(study: Study, built_in: bool = False, measuring: Measuring | None 
     _ = backend.identity  # which refuses bad shots and options
     data = load_dataset(study.data, study.seed)
     # The user did not choose a built-in study's circuits, so a small one is not the user's mistake.
-    usable = [c for c in candidates if not built_in or _reads(c, data.X.shape[1])]
+    usable = [c for c in candidates if not built_in or reads_all(c.kernel, data)]
     if any(candidate.quantum for candidate in candidates) and not any(c.quantum for c in usable):
         raise InputError(
             f"every circuit of this study would leave some of the {data.X.shape[1]} features of "
@@ -86,10 +87,8 @@ def make_plan(study: Study, built_in: bool = False, measuring: Measuring | None 
     splits = make_splits(data, study.splits, study.seed)
     plan = Plan(study, data, splits, usable, left_out, measuring, backend, scheme)
     for candidate in usable:
-        try:
+        with naming(f"kernel {candidate.name}"):
             _check(candidate, plan)
-        except InputError as error:
-            raise type(error)(f"kernel {candidate.name}: {error}") from None
     return plan
 
 
@@ -99,14 +98,6 @@ def _measuring(study: Study, options: Measuring) -> Measuring:
     if options.scheme is None:  # the file's limit belongs to the file's scheme
         options = options.by_default(scheme=study.scheme, max_error=study.max_error)
     return options.by_default(backend=study.backend)
-
-
-def _reads(candidate: Candidate, n_features: int) -> bool:
-    try:
-        candidate.kernel.trainable(n_features)
-    except InputError:
-        return False
-    return True
 
 
 def _check(candidate: Candidate, plan: Plan) -> None:

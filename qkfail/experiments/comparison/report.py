@@ -42,13 +42,9 @@ def render_report(outcome: Outcome, file: Path) -> str:
     untrainable = [c for c in plan.candidates if c.trained and outcome.untrainable(c)]
     return render_page(
         "comparison.html",
-        title=plan.study.title or f"Kernels compared: {plan.data.name}",
-        study_name=file.stem,
-        outcome=outcome,
-        plan=plan,
-        study=plan.study,
-        data=plan.data,
-        splits=plan.splits,
+        outcome,
+        file,
+        "Kernels compared",
         findings=findings(outcome),
         figures=figures,
         circuits=circuits,

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from sklearn.base import clone
 
 from qkfail.errors import InputError
 from qkfail.experiments.data import dataset_of, fit_scaling
@@ -21,6 +20,7 @@ from qkfail.files import ClassifierModel
 from qkfail.files.kernel_records import ACCOUNT_SETTINGS, rebuild, storable
 from qkfail.files.models import provenance_of
 from qkfail.kernels import Kernel, QuantumKernel
+from qkfail.laminate.selection import exact_twin
 from qkfail.learning import KernelSVC
 from qkfail.learning.solver import require_psd
 from qkfail.learning.solver.machine import solver_bytes
@@ -28,7 +28,6 @@ from qkfail.memory import require_memory
 
 _CS = [0.1, 1.0, 10.0, 100.0, 1e3, 1e4]
 _SPREADS = (1.0, 0.5, 0.25)
-_MAX_TWIN_WIDTH = 14
 
 
 @dataclass(eq=False)
@@ -56,11 +55,8 @@ class ClassifierJob:
     @cached_property
     def spread(self) -> float:
         """A measured kernel is paid for once, so its spread is chosen without noise."""
-        kernel = self.kernel
-        if isinstance(kernel, QuantumKernel) and not kernel.is_exact:
-            if kernel.embedding.template(self._scaled.shape[1]).width > _MAX_TWIN_WIDTH:
-                return _SPREADS[1]
-            kernel = clone(kernel).set_params(backend=None, scheme=None)
+        if (kernel := exact_twin(self.kernel, self._scaled.shape[1])) is None:
+            return _SPREADS[1]
         return max(_SPREADS, key=lambda spread: self._best(kernel(spread * self._scaled))[1])
 
     def points(self) -> np.ndarray:

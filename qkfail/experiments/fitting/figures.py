@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from qkfail.errors import InputError
 from qkfail.experiments import style
-from qkfail.files import CriterionModel, write_atomically
+from qkfail.files import CriterionModel
 from qkfail.files.export import check_output
 from qkfail.files.model_files import as_model
 from qkfail.laminate import History, failure_strain, stiffness_ratio
@@ -49,6 +48,7 @@ def plot_envelope(
         raise InputError(f"there are {len(cases)} loads but {len(names)} names")
     factors = model.reserve_factor(cases) if len(cases) else np.empty(0)
     worst = factors.argsort(kind="stable")[:_MOST_CASES]
+    named = {} if names is None else {i: str(names[i]) for i in worst[:_MOST_NAMED].tolist()}
     nearest = np.abs(cases[worst] / model.envelope.scale)[:, ::-1].argmin(axis=1)
     with style.figure_style(outline_text=True):
         figure = Figure(figsize=(1.3 * style.WIDTH, 6), layout="constrained")
@@ -57,21 +57,13 @@ def plot_envelope(
             _draw_slice(panel, model, zero, confidence)
             _draw_data(panel, model, zero)
             mine = worst[nearest == place]
-            named = (
-                {i: str(names[i]) for i in worst[:_MOST_NAMED].tolist()}
-                if names is not None
-                else {}
-            )
             _draw_cases(panel, model, zero, cases[mine], [named.get(i) for i in mine])
             panel.set(xlabel=f"{labels[axes[0]]} (%)", ylabel=f"{labels[axes[1]]} (%)")
             panel.set_title(f"{labels[zero]} = 0")
             panel.grid(True, axis="both")
             panel.locator_params(nbins=6, steps=[1, 2, 5, 10])
             panel.margins(0.08)
-        entries: dict[str, Any] = {}
-        for panel in panels:
-            entries |= dict(zip(*panel.get_legend_handles_labels()[::-1], strict=True))
-        style.add_legend(figure, list(entries.values()), list(entries))
+        _with_legend(figure)
         caption = (
             "Points keep their reserve factor when turned into a slice. Data: within 10° of it."
         )
@@ -191,21 +183,20 @@ def plot_stiffness(
         figure.suptitle(
             f"{history.name[:40]}: {outcome}", x=0.005, ha="left", fontsize=13, weight="bold"
         )
-        handles, labels = (
-            a + b
-            for a, b in zip(
-                stresses.get_legend_handles_labels(),
-                stiffness.get_legend_handles_labels(),
-                strict=True,
-            )
-        )
-        return _saved(style.add_legend(figure, handles, labels, 5), file)
+        return _saved(_with_legend(figure, columns=5), file)
+
+
+def _with_legend(figure: Figure, columns: int = 4) -> Figure:
+    """Each label of any panel, once."""
+    entries: dict[str, Any] = {}
+    for panel in figure.axes:
+        handles, labels = panel.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    return style.add_legend(figure, list(entries.values()), list(entries), columns)
 
 
 def _saved(figure: Figure, file: File) -> Figure:
     if file is not None:
         check_output(Path(file), [], SUFFIXES)
-        buffer = BytesIO()
-        figure.savefig(buffer, format=Path(file).suffix[1:].lower(), dpi=130)
-        write_atomically(file, buffer.getvalue())
+        style.save_figure(figure, Path(file))
     return figure

@@ -29,12 +29,8 @@ class CriterionJob:
     symmetry: str | None
 
     def points(self) -> np.ndarray:
-        """Those of the one matrix that a measured kernel pays for."""
-        data = self.data
-        problem = Problem(
-            FailureCriterion(self.kernel, self.symmetry), data.X, data.failed, data.paths
-        )
-        return problem.settings()[0] * problem.samples.points
+        data, criterion = self.data, FailureCriterion(self.kernel, self.symmetry)
+        return Problem(criterion, data.X, data.failed, data.paths).measured_points()
 
     def run(self) -> tuple[CriterionModel, list[str]]:
         data = self.data

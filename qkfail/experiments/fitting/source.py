@@ -16,7 +16,8 @@ from qkfail.files.histories import Histories, holds_histories
 from qkfail.files.sheet import naming
 from qkfail.files.strains import labelled_strains
 from qkfail.files.units import Convention, require_failure_sized
-from qkfail.laminate import History, LabelledStrains, failed_rows, open_hole_histories
+from qkfail.laminate import History, LabelledStrains, open_hole_histories
+from qkfail.laminate.sampling import labelled_rows
 
 OPEN_HOLE = Path("open-hole")  # in place of a file: the built-in data
 
@@ -146,18 +147,16 @@ def label_histories(
     histories: Sequence[History], reading: Reading, per_path: int | None = None
 ) -> LabelledStrains:
     """Every row, or at most `per_path` of each history, with the two on either side of failure."""
-    strains, labels = [], []
-    for history in histories:
-        failed = failed_rows(history, **reading.labelling)
-        sides = [np.flatnonzero(side) for side in (~failed, failed)]
-        if per_path is not None:
-            count = whole_number(per_path, "--per-path", minimum=2) // (2 if failed.any() else 1)
-            sides = [_spread(sides[0][::-1], count), _spread(sides[1], count)]
-        rows = np.sort(np.concatenate(sides))
-        strains.append(history.strains[rows])
-        labels.append(failed[rows])
-    paths = np.repeat([history.name for history in histories], list(map(len, labels)))
-    return LabelledStrains(np.concatenate(strains), np.concatenate(labels), paths)
+    if per_path is None:
+        return labelled_rows(histories, **reading.labelling)
+    most = whole_number(per_path, "--per-path", minimum=2)
+
+    def pick(failed: np.ndarray) -> np.ndarray:
+        count = most // (2 if failed.any() else 1)
+        sides = np.flatnonzero(~failed)[::-1], np.flatnonzero(failed)
+        return np.sort(np.concatenate([_spread(side, count) for side in sides]))
+
+    return labelled_rows(histories, **reading.labelling, pick=pick)
 
 
 def notes_on(found: Histories, rows: LabelledStrains) -> list[str]:

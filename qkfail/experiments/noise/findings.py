@@ -5,11 +5,18 @@ from math import isnan
 
 import numpy as np
 
+from qkfail.experiments.findings import (
+    Finding,
+    closing_lines,
+    copied_share,
+    give_or_take,
+    ungrouped,
+)
 from qkfail.experiments.noise.protocol import Outcome
 from qkfail.experiments.noise.setting import Setting
 from qkfail.experiments.noise.sweeps import Level, Sweep
 from qkfail.experiments.noise.work import NO_CERTIFICATE
-from qkfail.experiments.notation import Finding, percent, power_of_ten, signed_points
+from qkfail.experiments.notation import percent, power_of_ten, signed_points
 from qkfail.experiments.splits import Split
 
 # How a sweep's level reads in a sentence.
@@ -90,10 +97,8 @@ def summary(outcome: Outcome) -> str:
     for sweep in plan.sweeps:
         where = f": {sweep.base.measurement.description}" * (sweep.name == "trial")
         lines += [sweep.title + where, *(line(x.label, x.setting) for x in sweep.levels)]
-    if plan.left_out:
-        lines.append(f"\nLeft out, as too small for the features: {', '.join(plan.left_out)}")
     gaps = outcome.gaps
-    lines.append(f"\n{len(gaps)} SVMs, largest relative duality gap {max(gaps, default=0):.1e}")
+    lines += closing_lines(plan.left_out, len(gaps), max(gaps, default=0))
     return "\n".join(lines)
 
 
@@ -124,21 +129,16 @@ def _base(outcome: Outcome) -> Finding:
 
 def _held_out(outcome: Outcome) -> Finding:
     plan = outcome.plan
-    neighbours = [percent(outcome.neighbour[split.name]["accuracy"]) for split in plan.splits]
+    neighbours = [outcome.neighbour[split.name]["accuracy"] for split in plan.splits]
     if len(plan.splits) == 1:
-        return Finding(
-            f"Copying the label of the nearest training row scores {neighbours[0]}.",
-            "The table has no group column, so only the random split was made. If rows come in "
-            "related sets, name the column with --group to hold such sets out whole.",
-        )
+        return ungrouped(neighbours[0])
     split = plan.splits[1]
-    low, high = outcome.interval(split, plan.base)
-    margin = f", give or take {50 * (high - low):.0f} points" if high - low >= 0.03 else ""
+    margin = give_or_take(*outcome.interval(split, plan.base))
     return Finding(
         f"With {split.title.lower()}, it {_score(outcome, split, plan.base)}.",
         f"Without noise it {_score(outcome, split, plan.base.noiseless)}. These are the figures "
         f"to expect on a new {plan.data.group_noun}{margin}. The nearest neighbour "
-        f"scores {neighbours[1]} here and {neighbours[0]} on random rows.",
+        f"scores {percent(neighbours[1])} here and {percent(neighbours[0])} on random rows.",
     )
 
 
@@ -175,13 +175,11 @@ def _control(outcome: Outcome) -> Finding:
     split, *others = plan.splits
     train, test = plan.data.y[split.train], plan.data.y[split.test]
     guess = float(np.mean(test == np.bincount(train).argmax()))
-    seen = set(map(tuple, plan.data.X[split.train]))
-    copies = sum(tuple(row) in seen for row in plan.data.X[split.test]) / len(split.test)
     detail = (
         "The control runs the same pipeline on the same measurements, dealt to the points at "
         f"random. Always guessing the commonest class scores {percent(guess)}."
     )
-    if copies:
+    if copies := copied_share(plan.data, split):
         detail += (
             f" {percent(copies)} of the test rows copy a training row, and so share its entries."
         )

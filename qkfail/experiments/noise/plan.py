@@ -6,11 +6,12 @@ from qkfail.backends import Emulator
 from qkfail.backends.device import load_device
 from qkfail.errors import InputError
 from qkfail.experiments.choices import Measuring
-from qkfail.experiments.data import Dataset, load_dataset
+from qkfail.experiments.data import Dataset, load_dataset, reads_all
 from qkfail.experiments.noise.definition import Study
 from qkfail.experiments.noise.setting import Measurement, Setting, Treatment
 from qkfail.experiments.noise.sweeps import Sweep, make_sweeps
 from qkfail.experiments.splits import Split, make_splits
+from qkfail.files.sheet import naming
 from qkfail.kernels import QuantumKernel
 
 _MATRICES_IN_A_TASK = 24  # the measurement at its peak, the exact matrix and the last one's parts
@@ -37,6 +38,9 @@ class Plan:
     @property
     def measurements(self) -> list[Measurement]:
         return list(dict.fromkeys(setting.measurement for setting in self.settings))
+
+    def exact_kernel(self, measurement: Measurement) -> QuantumKernel:
+        return QuantumKernel(measurement.make_embedding(self.study.seed))
 
     def width(self, measurement: Measurement) -> int:
         return measurement.make_embedding(self.study.seed).template(self.data.X.shape[1]).width
@@ -79,7 +83,7 @@ def make_plan(study: Study, built_in: bool = False, measuring: Measuring | None 
 def _without_narrow_circuits(plan: Plan) -> Plan:
     kernels = {measurement.kernel: measurement for measurement in plan.measurements}
     del kernels[plan.base.measurement.kernel]
-    narrow = [name for name, measurement in kernels.items() if _fault(measurement, plan)]
+    narrow = [name for name, m in kernels.items() if not reads_all(plan.exact_kernel(m), plan.data)]
     sweeps = [
         replace(s, levels=[x for x in s.levels if x.setting.measurement.kernel not in narrow])
         for s in plan.sweeps
@@ -87,18 +91,10 @@ def _without_narrow_circuits(plan: Plan) -> Plan:
     return replace(plan, sweeps=[s for s in sweeps if s.varies], left_out=narrow)
 
 
-def _fault(measurement: Measurement, plan: Plan) -> InputError | None:
-    kernel = QuantumKernel(measurement.make_embedding(plan.study.seed))
-    try:
-        kernel.trainable(plan.data.X.shape[1])  # builds the circuit, and refuses an unused feature
-    except InputError as error:
-        return error
-    return None
-
-
 def _check(measurement: Measurement, plan: Plan) -> None:
-    if fault := _fault(measurement, plan):
-        raise type(fault)(f"kernel {measurement.kernel}: {fault}")
+    kernel = plan.exact_kernel(measurement)
+    with naming(f"kernel {measurement.kernel}"):
+        kernel.trainable(plan.data.X.shape[1])  # builds the circuit, and refuses an unused feature
     source = getattr(measurement.make_backend(0), "device", None)
     if source is not None and (qubits := load_device(source).width) < plan.width(measurement):
         raise InputError(

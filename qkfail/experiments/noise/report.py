@@ -23,13 +23,9 @@ def render_report(outcome: Outcome, file: Path) -> str:
         figures["splits"] = svg_address(pictures.splits_figure(plan.data, plan.splits))
     return render_page(
         "noise.html",
-        title=plan.study.title or f"A quantum kernel under noise: {plan.data.name}",
-        study_name=file.stem,
-        outcome=outcome,
-        plan=plan,
-        study=plan.study,
-        data=plan.data,
-        splits=plan.splits,
+        outcome,
+        file,
+        "A quantum kernel under noise",
         kernel=Path(plan.base.measurement.kernel).name,
         emulated=any(measurement.device_name for measurement in plan.measurements),
         findings=findings(outcome),

@@ -8,9 +8,10 @@ import numpy as np
 from qkfail.checks import whole_number
 from qkfail.experiments.simulate.paths import SimulatedPath, simulate
 from qkfail.experiments.tasks import OnProgress
-from qkfail.laminate import History, failed_rows
+from qkfail.laminate import History
 from qkfail.laminate.fem import Specimen
 from qkfail.laminate.next_paths import next_directions
+from qkfail.laminate.sampling import labelled_rows
 
 _ROUNDS = 3
 
@@ -41,10 +42,7 @@ def simulate_chosen(
     return added
 
 
-def labelled(
-    histories: Sequence[History], rule: str = "minimum", threshold: float = 0.9
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every row's strain, whether it has failed, and its path."""
-    names = np.repeat([h.name for h in histories], [len(h.strains) for h in histories])
-    failed = np.concatenate([failed_rows(history, rule, threshold) for history in histories])
-    return np.vstack([history.strains for history in histories]), failed, names
+def labelled(histories: Sequence[History]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What `FailureCriterion.fit` takes."""
+    rows = labelled_rows(histories)
+    return rows.X, rows.failed, rows.paths

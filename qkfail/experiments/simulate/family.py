@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from qkfail.errors import InputError
-from qkfail.experiments.simulate.chosen import labelled
 from qkfail.experiments.simulate.folder import RECORD, recorded_specimen
 from qkfail.laminate.fem import Specimen
+from qkfail.laminate.sampling import labelled_rows
 
 INPUTS = ("hole diameter", "mean cos 2a", "mean sin 2a", "mean cos 4a", "mean sin 4a")
 _FREE = {"layup", "hole_diameter", "ply_thickness", "max_strain"}
@@ -66,8 +66,8 @@ def read_family(
     parts = []
     for place, specimen in plates.items():
         require_related(specimen, next(iter(plates.values())))
-        strains, failed, paths = labelled(read_histories(place).histories, rule, threshold)
-        inputs = np.tile(plate_inputs(specimen), (len(strains), 1))
-        parts.append((np.hstack([strains, inputs]), failed, f"{place.name}/" + paths))
+        rows = labelled_rows(read_histories(place).histories, rule, threshold)
+        inputs = np.tile(plate_inputs(specimen), (len(rows.X), 1))
+        parts.append((np.hstack([rows.X, inputs]), rows.failed, f"{place.name}/" + rows.paths))
     X, failed, paths = map(np.concatenate, zip(*parts, strict=True))
     return X, failed, paths

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qkfail.experiments.cores import count_workers
 from qkfail.experiments.simulate.folder import claim, record_paths, write_history
-from qkfail.experiments.tasks import OnProgress, Runner, Task, count_workers
+from qkfail.experiments.tasks import OnProgress, Runner, Task, quietly
 from qkfail.laminate import History, failure_strain
 from qkfail.laminate.fem import Cell, Specimen
 from qkfail.laminate.fem.cell import Status, memory_needed
@@ -52,7 +53,7 @@ def simulate(
     """
     folder, points = Path(folder), grid_points(directions)
     workers = workers_for(specimen, len(points), jobs)
-    runner = Runner(claim(folder, specimen), workers, progress or (lambda *_: None))
+    runner = Runner(claim(folder, specimen), workers, progress or quietly)
     paths = solve(specimen, points, runner, "Load paths")
     for path in paths:
         if path.history is not None:

@@ -1,6 +1,5 @@
 """The mesh, and the damage at failure."""
 
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +11,15 @@ from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
 from qkfail.errors import ConvergenceError
-from qkfail.experiments.style import BLUE, GREY, VERMILION, WIDTH, add_legend, figure_style
-from qkfail.files import write_atomically
+from qkfail.experiments.style import (
+    BLUE,
+    GREY,
+    VERMILION,
+    WIDTH,
+    add_legend,
+    figure_style,
+    save_figure,
+)
 from qkfail.laminate import stiffness_ratio
 from qkfail.laminate.fem import Cell, LoadPath, Specimen
 from qkfail.laminate.fem.cell import THRESHOLD
@@ -32,7 +38,7 @@ def draw_mesh(specimen: Specimen, folder: Path) -> Path:
         panel.set(xlabel="Direction 1 (mm)", ylabel="Direction 2 (mm)")
         size = f"{grid.elements:,} elements, {specimen.element_size:g} mm at the hole"
         panel.set_title(f"{specimen}\n{size}", wrap=True)
-        return _save(figure, folder / "mesh.png")
+        return save_figure(figure, folder / "mesh.png")
 
 
 def draw_damage(cell: Cell, direction: ArrayLike, folder: Path) -> Path:
@@ -64,7 +70,7 @@ def draw_damage(cell: Cell, direction: ArrayLike, folder: Path) -> Path:
         figure.suptitle(_title(cell.specimen, path), weight="bold", fontsize=14, wrap=True)
         marks = [Patch(color=BLUE), Patch(color=VERMILION)]
         add_legend(figure, marks, ["Matrix fully cracked", "Fibres fully broken"])
-        return _save(figure, folder / f"damage-{history.name}.png")
+        return save_figure(figure, folder / f"damage-{history.name}.png")
 
 
 def _title(specimen: Specimen, path: LoadPath) -> str:
@@ -92,10 +98,3 @@ def _elements(panel: Axes, mesh: Mesh, colours: np.ndarray) -> None:
     panel.margins(0.01)
     panel.set_aspect("equal")
     panel.grid(False)
-
-
-def _save(figure: Figure, file: Path) -> Path:
-    buffer = BytesIO()
-    figure.savefig(buffer, format="png", dpi=130)
-    write_atomically(file, buffer.getvalue())
-    return file

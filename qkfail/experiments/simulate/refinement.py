@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from qkfail.errors import InputError
 from qkfail.experiments.simulate.folder import claim
 from qkfail.experiments.simulate.paths import SimulatedPath, solve, workers_for
-from qkfail.experiments.tasks import OnProgress, Runner
+from qkfail.experiments.tasks import OnProgress, Runner, quietly
 from qkfail.laminate.fem import Specimen
 from qkfail.laminate.fem.directions import grid_points
 
@@ -56,7 +56,7 @@ def check_refinement(
     points = grid_points(_DIRECTIONS if directions is None else directions)
     stages = {"This mesh": specimen, "Finer mesh": refined(specimen)}
     workers = {stage: workers_for(stages[stage], len(points), jobs) for stage in stages}
-    store, report = claim(Path(folder), specimen), progress or (lambda *_: None)
+    store, report = claim(Path(folder), specimen), progress or quietly
     coarse, fine = (
         solve(stages[stage], points, Runner(store, workers[stage], report), stage)
         for stage in stages

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field, create_model
 
 from qkfail.errors import InputError
+from qkfail.files.sheet import naming
 from qkfail.laminate.fem import Material, Specimen
 from qkfail.settings import Section, read_settings
 
@@ -39,13 +40,11 @@ def read_specimens(file: str | os.PathLike[str]) -> list[Specimen]:
     """The file's plate or, with a `[family]` table, each of its layups with each of its holes."""
     content = read_settings(Path(file), _SpecimenFile).model_dump(exclude_unset=True)
     family = content.pop("family", {})
-    try:
+    with naming(file):
         base = specimen_of(content)
         layups = family.get("layups") or [base.layup]
         sizes = product(layups, family.get("hole_diameters") or [base.hole_diameter])
         return list(dict.fromkeys(replace(base, layup=a, hole_diameter=d) for a, d in sizes))
-    except InputError as error:
-        raise type(error)(f"{file}: {error}") from None
 
 
 def specimen_of(content: dict[str, Any]) -> Specimen:
