@@ -1,23 +1,193 @@
+"""The manual's links and examples.
+
+The commands of hardware.md run in cli/test_hardware.py, and those of the engineer's guide in
+cli/test_fit.py.
+"""
+
 import re
+import shlex
+import shutil
+import tomllib
+from importlib import import_module
+from itertools import groupby
 from pathlib import Path
 
+import numpy as np
 import pytest
+import typer
+
+from qkfail.cli import main
+from qkfail.cli.app import app
+from qkfail.experiments.choices import Measuring
+from qkfail.experiments.simulate import read_specimen, read_specimens
+from qkfail.experiments.simulate.family import require_within
+from qkfail.experiments.study import prepare_study
+from qkfail.experiments.tasks import Runner
+from qkfail.settings import validate
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE_FOLDERS = "experiments", "circuits", "backends"
+EXAMPLES = sorted(file for folder in EXAMPLE_FOLDERS for file in (ROOT / folder).glob("*.toml"))
+COMMANDS = typer.main.get_command(app).commands
+FLAGS = {
+    name: {"--help"} | {flag for p in command.params for flag in (*p.opts, *p.secondary_opts)}
+    for name, command in COMMANDS.items()
+}
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_resolve_and_examples_run(page, tmp_path, monkeypatch):
-    text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
-    monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "example"}
-    for block in re.findall(r"```python\n(.*?)```", text, flags=re.DOTALL):
-        exec(compile(block, page.name, "exec"), namespace)
+def text_of(page):
+    return (ROOT / "docs" / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", text_of(page), flags=re.DOTALL)
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", text_of(page), flags=re.DOTALL)
+
+
+def commands_of(page):
+    """The words of each command in a page's shell blocks, or in an example file's comments."""
+    if Path(page).suffix == ".toml":
+        lines = re.findall(r"^#.*  (qkfail .*)", text_of(page), flags=re.MULTILINE)
+    else:
+        lines = "".join(blocks(page, "sh")).splitlines()
+    for line in lines:
+        parts = groupby(shlex.split(line, comments=True), lambda word: word == "&&")
+        yield from (list(words) for is_joint, words in parts if not is_joint)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), flags=re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.fixture
+def clone():
+    for folder in EXAMPLE_FOLDERS:
+        shutil.copytree(ROOT / folder, folder)
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in text_of(PAGES[0])] == []
+
+
+@each_page
+def test_links_resolve(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors_of(target), f"{file}#{anchor}"
+
+
+@each_page
+def test_python_examples_run(page):
+    fences = re.findall(r"^```(.*)", text_of(page), flags=re.MULTILINE)
+    assert all(fences[::2]), "a block without a language escapes these tests"
+    namespace = {"__name__": "example"}
+    for block in blocks(page, "python"):
+        exec(compile(block, page.name, "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES + EXAMPLES, ids=lambda page: page.name)
+def test_commands_parse(page):
+    extras = tomllib.loads(text_of(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
+    for program, *words in commands_of(page):
+        if Path(program).name == "qkfail":
+            COMMANDS[words[0]].make_context(words[0], words[1:])
+        elif program == "dask":
+            import_module(f"distributed.cli.dask_{words[0]}").main.make_context("dask", words[1:])
+        for word in words:
+            if word.startswith(tuple(f"{name}/" for name in (*EXAMPLE_FOLDERS, "benchmarks"))):
+                assert (ROOT / word).exists(), word
+    for wanted in re.findall(r'"\.\[(.*?)\]"', text_of(page)):
+        assert set(wanted.split(",")) <= extras.keys()
+
+
+@each_page
+def test_options_and_scripts_named_in_the_text_exist(page):
+    for span in re.findall(r"`([^`]+)`", prose(page)):
+        first, *words = span.split()
+        named = set(re.findall(r"(?<!\S)--?[a-z][a-z-]*", span)) - {"--help", "--version"}
+        if first == "qkfail" and words and words[0].isalpha():
+            assert named <= FLAGS[words[0]], span
+        elif first.startswith("--"):
+            assert named <= set().union(*FLAGS.values()), span
+        for script in re.findall(r"(?:benchmarks|tests)/[\w/.]+", span):
+            assert (ROOT / script).exists(), span
+
+
+def test_every_option_is_in_the_manual():
+    manual = " ".join(map(text_of, PAGES))
+    missing = [
+        (name, option.opts[0])
+        for name, command in COMMANDS.items()
+        for option in command.params
+        if option.param_type_name == "option"
+        and not any(re.search(rf"{flag}(?![\w-])", manual) for flag in option.opts)
+    ]
+    assert missing == []
+
+
+class Started(Exception):
+    pass
+
+
+def test_long_commands_get_as_far_as_their_first_task(clone, monkeypatch):
+    def stop(runner, stage, tasks):
+        raise Started
+
+    monkeypatch.setattr(Runner, "run", stop)
+    pages = ["study.md", "noise-study.md", "simulate.md", "new-plates.md", *EXAMPLES]
+    commands = {tuple(words[1:]) for page in pages for words in commands_of(page)}
+    long = [c for c in commands if c[0] in ("study", "simulate") and "ibm:" not in " ".join(c)]
+    assert len(long) > 10
+    for number, words in enumerate(sorted(long)):
+        with pytest.raises(Started):
+            main([*words, "-o", str(number)])
+
+
+def test_the_gram_commands_run():
+    rng = np.random.default_rng(0)
+    for name, rows in ("angles", 8), ("train", 12), ("test", 5):
+        table = rng.uniform(0, 2, (rows, 3))
+        np.savetxt(f"{name}.csv", table, delimiter=",", header="a,b,c", comments="")
+    assert [main(words[1:]) for words in commands_of("gram.md")] == [0, 0, 0]
+    assert np.load("K.npy").shape == np.load("errors.npy").shape == (8, 8)
+    assert np.loadtxt("K.csv", delimiter=",").shape == (12, 12)
+    assert np.loadtxt("rows.csv", delimiter=",").shape == (5, 12)
+
+
+def planned(text):
+    Path("study.toml").write_text(text, encoding="utf-8")
+    return prepare_study("study.toml", None, None, None, None, 1, Measuring()).plan.study
+
+
+@pytest.mark.parametrize(
+    ("page", "required", "free"),
+    [
+        ("study.md", 'kernels.fixed = ["rbf"]', {"kernels"}),
+        ("noise-study.md", 'kind = "noise"', {"sweeps", "trial"}),
+    ],
+)
+def test_a_study_file_shows_the_defaults_and_real_keys(clone, page, required, free):
+    (text,) = blocks(page, "toml")
+    shutil.copy("backends/ring.toml", "my-device.toml")
+    shown = planned(text)
+    assert shown.model_dump(exclude=free) == planned(required).model_dump(exclude=free)
+    optional = re.findall(r"^# \w+ = .*", text, flags=re.MULTILINE)
+    assert optional
+    for line in optional:
+        assert validate(tomllib.loads(text.replace(line, line[2:])), type(shown), page) != shown
+
+
+def test_the_new_plate_lies_within_the_example_family():
+    (text,) = blocks("new-plates.md", "toml")
+    Path("my-plate.toml").write_text(text, encoding="utf-8")
+    plate = read_specimen("my-plate.toml")
+    family = read_specimens(ROOT / "experiments" / "specimen-family.toml")
+    require_within(plate, family)
+    assert plate not in family
