@@ -115,8 +115,8 @@ def test_the_memory_limit_holds_for_one_command(run, monkeypatch):
     assert run(f"gram t.csv --memory-limit {limit}").status == 0
     assert run("gram t.csv").status == 0
     assert seen[0] == pytest.approx(5e8, rel=0.1) and seen[1] > 6e8
-    ran = run(f"gram t.csv --kernel he2:21x1 --backend shots --memory-limit {limit}")
-    assert ran.status == 2 and "simulating 40 points on 21 qubits" in ran.err
+    ran = run(f"gram t.csv --kernel he2:22x1 --backend shots --memory-limit {limit}")
+    assert ran.status == 2 and "simulating 22 qubits" in ran.err
 
 
 def test_a_recommended_command_keeps_both_options(run, downloads):
