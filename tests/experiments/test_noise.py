@@ -67,6 +67,16 @@ def test_a_recording_answers_as_its_backend(scheme):
     assert replayed.stderr == pytest.approx(direct.stderr, abs=1e-10)
 
 
+def test_one_perfect_repeat_does_not_narrow_the_interval(run):
+    outcome = run()
+    split, base = outcome.plan.splits[0], outcome.plan.base
+    first, second = outcome.records[split.name, base]
+    first |= {"accuracy": 1.0, "accuracy_stderr": 0.0}
+    second |= {"accuracy": 0.95, "accuracy_stderr": 0.05}
+    low, high = outcome.interval(split, base)
+    assert 0.75 < low < 0.84 and high > 0.99  # Wilson's interval for 20 of 20 starts at 0.84
+
+
 def test_floor_and_clipping_match_numpy_and_scikit_learn(run):
     outcome = run(sweeps="{ repair = ['clip'] }")
     plan = outcome.plan

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from qkfail.experiments.noise.plan import Plan
@@ -53,9 +54,12 @@ class Outcome:
         return float(values.mean()) if len(values) == setting.repeats else float("nan")
 
     def interval(self, split: Split, setting: Setting) -> tuple[float, float]:
-        """The 95% interval of the mean accuracy, for a test set of this size."""
-        scores = {name: self.mean(split, setting, name) for name in ("accuracy", "accuracy_stderr")}
-        return tested_interval(self.plan.data, split, scores)
+        """The 95% interval for a test set of this size: the mean of the repeats' own."""
+        if self.failure(split, setting):
+            return np.nan, np.nan
+        data, repeats = self.plan.data, self.records[split.name, setting]
+        low, high = np.mean([tested_interval(data, split, row) for row in repeats], axis=0)
+        return low, high
 
     def failure(self, split: Split, setting: Setting) -> Row | None:
         return next((r for r in self.records[split.name, setting] if r["status"] != SOLVED), None)
