@@ -12,6 +12,7 @@ from scipy.special import gammaln, ndtri
 
 from qkfail.backends.pairs import Pairs
 
+_DRAWS_AT_ONCE = 2**15  # whose many temporary arrays stay in the cache
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
@@ -37,12 +38,11 @@ def normal(keys: np.ndarray) -> np.ndarray:
 
 def binomial(keys: np.ndarray, trials: int | np.ndarray, probability: np.ndarray) -> np.ndarray:
     """An exact binomial draw for each key."""
-    p = np.clip(np.minimum(probability, 1 - probability), 0, None)
-    draws, n = np.empty(len(keys)), np.broadcast_to(np.asarray(trials, dtype=float), p.shape)
-    few = n * p < 10
-    draws[few] = _by_inversion(keys[few], n[few], p[few])
-    draws[~few] = _by_rejection(keys[~few], n[~few], p[~few])
-    return np.where(probability > 0.5, n - draws, draws)
+    draws, n = np.empty(len(keys)), np.broadcast_to(np.asarray(trials, dtype=float), keys.shape)
+    for start in range(0, len(keys), _DRAWS_AT_ONCE):
+        part = slice(start, start + _DRAWS_AT_ONCE)
+        draws[part] = _binomial(keys[part], n[part], probability[part])
+    return draws
 
 
 def multinomial(keys: np.ndarray, trials: int, chances: np.ndarray) -> np.ndarray:
@@ -69,6 +69,14 @@ def _mix(bits: np.ndarray) -> np.ndarray:
 
 def _uniform(keys: np.ndarray, position: int) -> np.ndarray:
     return ((_mix(keys + (position + 1) * _GOLDEN % 2**64) >> 12) + 0.5) / 2**52
+
+
+def _binomial(keys: np.ndarray, n: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    draws, p = np.empty(len(keys)), np.clip(np.minimum(probability, 1 - probability), 0, None)
+    few = n * p < 10
+    draws[few] = _by_inversion(keys[few], n[few], p[few])
+    draws[~few] = _by_rejection(keys[~few], n[~few], p[~few])
+    return np.where(probability > 0.5, n - draws, draws)
 
 
 def _by_inversion(keys: np.ndarray, n: np.ndarray, p: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from contextlib import redirect_stderr
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
@@ -20,6 +21,10 @@ CircuitSource: TypeAlias = QuantumCircuit | str | PathLike[str]
 
 # x, x0, x_0, x[0], and _x_0_, which is how Qiskit writes x[0] in OpenQASM.
 _FEATURE_NAME = re.compile(r"_?x[\[_]?\d*[\]_]?", re.IGNORECASE)
+# Kept outside the embeddings, whose pickles and hashes must not depend on their use.
+_translated: WeakKeyDictionary[Embedding, tuple[QuantumCircuit, QuantumCircuit, Template]] = (
+    WeakKeyDictionary()
+)
 
 
 class CircuitEmbedding(TrainableEmbedding):
@@ -52,18 +57,30 @@ class CircuitEmbedding(TrainableEmbedding):
         self._source = source if isinstance(source, QuantumCircuit) else _load_qasm(source)
 
     def template(self, n_features: int) -> Template:
-        features, weights = self._split_parameters()
-        if n_features != len(features):
+        template = self._current_template()
+        if n_features != len(features := template.features):
             problem = "columns would be left unused" if n_features > len(features) else "too few"
             raise InputError(
                 f"the circuit takes {len(features)} features ({', '.join(map(str, features))}) "
                 f"but X has {n_features} columns ({problem}): choose them with features="
             )
-        unitary = self.source.remove_final_measurements(inplace=False)
-        return Template(unitary, features, weights)
+        return template
 
     def _theta_shape(self) -> tuple[int, ...]:
         return (len(self._split_parameters()[1]),)
+
+    def _current_template(self) -> Template:
+        """Translating a circuit takes far longer than seeing that it has not been edited."""
+        features, weights = self._split_parameters()
+        source, snapshot, template = _translated.get(self, (None, None, None))
+        is_current = source is self.source and snapshot == source
+        if not (is_current and template and template.features == features):
+            snapshot = self.source.copy()
+            template = Template(
+                snapshot.remove_final_measurements(inplace=False), features, weights
+            )
+            _translated[self] = self.source, snapshot, template
+        return template
 
     def _split_parameters(self) -> tuple[tuple[Parameter, ...], tuple[Parameter, ...]]:
         by_name = {p.name: p for p in sorted(self.source.parameters, key=_natural_order)}

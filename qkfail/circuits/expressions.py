@@ -42,7 +42,7 @@ class Expressions:
     def __init__(
         self, expressions: Sequence[ParameterExpression], parameters: Sequence[Parameter]
     ) -> None:
-        self.members = list(expressions)
+        self._expressions = list(expressions)
         column = {parameter: i for i, parameter in enumerate(parameters)}
         bare = {i: column[e] for i, e in enumerate(expressions) if isinstance(e, Parameter)}
         self._bare, self._bare_columns = np.array([list(bare), list(bare.values())], dtype=int)
@@ -64,7 +64,7 @@ class Expressions:
         if not np.isfinite(angles).all():
             row, i = np.argwhere(~np.isfinite(angles))[0]
             raise InputError(
-                f"the angle {self.members[i]} is not a finite real number at row {row}: "
+                f"the angle {self._expressions[i]} is not a finite real number at row {row}: "
                 "scale the features into the range that the circuit expects"
             )
         return angles

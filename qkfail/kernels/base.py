@@ -57,6 +57,11 @@ class Kernel(BaseEstimator, ABC):
         """Whether entries are computed, and neither measured nor approximated."""
         return True
 
+    @property
+    def is_definite(self) -> bool:
+        """Whether its matrices are positive semidefinite on any points, and so need no check."""
+        return False
+
     def columns(self, X: np.ndarray, training: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """`kernel(X, training)[:, columns]`, with no more work than those columns need."""
         return self(X, training[columns])

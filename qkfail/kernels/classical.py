@@ -69,6 +69,10 @@ class _Exponential(_Classical):
     def __init__(self, gamma: float = 1.0) -> None:
         self.gamma = gamma
 
+    @property
+    def is_definite(self) -> bool:
+        return True
+
     def _compare(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
         # Direct differences: expanding the square loses the digits that a large C depends on.
         distances = cdist(X, Y, self._metric)

@@ -102,6 +102,10 @@ class Combined(Kernel):
     def is_exact(self) -> bool:
         return all(self.kernels[i].is_exact for i in np.flatnonzero(self._weights()).tolist())
 
+    @property
+    def is_definite(self) -> bool:
+        return all(kernel.is_definite for kernel in self._kernels())
+
     def _matrix(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
         other = X if Y is None else Y
         require_memory(24 * len(X) * len(other), f"a {len(X):,} by {len(other):,} kernel matrix")

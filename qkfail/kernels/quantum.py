@@ -74,6 +74,10 @@ class QuantumKernel(Kernel):
         return self.active_backend.is_exact and self._scheme().is_pointwise(exact=True)
 
     @property
+    def is_definite(self) -> bool:
+        return self.is_exact
+
+    @property
     def is_pointwise(self) -> bool:
         """Whether an entry depends on its two points alone, so that Y can be any set of them."""
         return self._scheme().is_pointwise(self.active_backend.is_exact)
@@ -88,10 +92,9 @@ class QuantumKernel(Kernel):
         return self._estimate(*checked_points(X, Y)).detached()
 
     def _matrix(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
-        backend = self.active_backend
-        if backend.is_exact and self._scheme().is_pointwise(exact=True):
-            setup = Setup(backend, None, self._template(X.shape[1]), self._values())
-            return backend.run(setup.plan(X, Y))[0].mean
+        if self.is_exact:  # no error bars to keep, which would outweigh a small matrix
+            setup = Setup(self.active_backend, None, self._template(X.shape[1]), self._values())
+            return setup.backend.run(setup.plan(X, Y))[0].mean
         estimate = self._estimate(X, Y)
         return estimate.values.copy() if estimate is self._fitted else estimate.values
 

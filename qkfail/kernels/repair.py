@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from qkfail.errors import ConvergenceError, InputError
+from qkfail.kernels.spectrum import Spectrum
 from qkfail.memory import require_memory
 
 METHODS = ("floor", "threshold", "tikhonov", "nearest", None)
@@ -49,8 +50,8 @@ def repair(gram: np.ndarray, method: str, shots: np.ndarray | None = None) -> Re
         even = repair(gram * (both := np.outer(scales, scales)), method)
         return replace(even, gram=even.gram / both, scales=scales)
     require_memory(5 * gram.nbytes, f"repairing a kernel matrix of {len(gram):,} points")
-    values, vectors = np.linalg.eigh(gram)
-    lowest = float(values[0])
+    spectrum = Spectrum(gram)
+    values, lowest = spectrum.values, float(spectrum.values[0])
     basis = None
     if method == "nearest":
         factor = _unit_diagonal_factor(gram)
@@ -64,7 +65,7 @@ def repair(gram: np.ndarray, method: str, shots: np.ndarray | None = None) -> Re
         kept = values > (-lowest if method == "floor" else 0)
         if not kept.any():
             raise InputError("no eigenvalue of the measured matrix is above its noise: add shots")
-        basis = vectors[:, kept]
+        basis = spectrum.leading_vectors(int(kept.sum()))
         factor = basis * np.sqrt(values[kept])
         repaired = factor @ factor.T
     rank = len(gram) if basis is None else basis.shape[1]

@@ -9,6 +9,7 @@ from qkfail.backends.pairs import distinct_rows
 from qkfail.backends.protocol import Paid
 from qkfail.backends.recorder import Recorder
 from qkfail.circuits.shift import shift_rule, unroll
+from qkfail.memory import require_memory
 
 _ENTRIES_AT_ONCE = 2**22
 _Term = tuple[int, float, float]  # which angle, its shift, and the result's coefficient
@@ -31,7 +32,8 @@ def linearize_by_shifts(
     ]
     # Each pair keeps the order of its unshifted rows, and a point with itself has no slope.
     ranks = distinct_rows(side.values)[1]
-    order = np.sign(ranks - ranks[:, None]).astype(np.int8)
+    require_memory(27 * len(side) ** 2, f"a gradient on {len(side):,} points")
+    order = (ranks > ranks[:, None]).view(np.int8) - (ranks < ranks[:, None]).view(np.int8)
 
     def requests(batch: list[_Term]) -> list[Request]:
         sides = (_shifted(plain, index, shift) for index, shift, _ in batch)
@@ -39,7 +41,8 @@ def linearize_by_shifts(
 
     is_queued = isinstance(backend, Paid | Recorder)
     size = max(len(terms) if is_queued else _ENTRIES_AT_ONCE // order.size, 1)
-    gram, *earliest = backend.run([Request(plain, plain, order=order | 1), *requests(terms[:size])])
+    early = terms if len(terms) <= size else []
+    gram, *answered = backend.run([Request(plain, plain, order=order | 1), *requests(early)])
 
     def gradient(gram_gradient: np.ndarray) -> np.ndarray:
         # The product rule has a term for each half. Entries (i, j) and (j, i) are one circuit
@@ -47,9 +50,11 @@ def linearize_by_shifts(
         by_angle = np.zeros_like(plain.values)
         for start in range(0, len(terms), size):
             batch = terms[start : start + size]
-            results = backend.run(requests(batch)) if start else earliest
-            for (index, _, coefficient), result in zip(batch, results, strict=True):
-                by_angle[:, index] += 2 * coefficient * np.vecdot(gram_gradient, result.mean)
+            slopes = [
+                np.vecdot(gram_gradient, r.mean) for r in answered or backend.run(requests(batch))
+            ]
+            for (index, _, coefficient), slope in zip(batch, slopes, strict=True):
+                by_angle[:, index] += 2 * coefficient * slope
         return unrolled.angles.pull_back(side.values, by_angle) * wanted
 
     return gram.mean, gradient

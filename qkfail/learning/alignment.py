@@ -1,5 +1,7 @@
 """Kernel-target alignment: how closely a kernel's similarities follow the labels."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import type_of_target
@@ -8,6 +10,8 @@ from qkfail.checks import as_points, one_of, real_array
 from qkfail.errors import InputError
 from qkfail.kernels import Kernel
 from qkfail.memory import require_memory
+
+_ENTRIES_AT_ONCE = 2**16
 
 
 def target_alignment(kernel: Kernel, X: ArrayLike, y: ArrayLike, centered: bool = False) -> float:
@@ -108,34 +112,45 @@ def class_codes(y: ArrayLike, count: int) -> np.ndarray:
 
 
 def score(gram: np.ndarray, codes: np.ndarray, centered: bool) -> float:
-    return _cosine(*_prepared(gram, codes, centered))[0]
+    return _Cosine(gram, codes, centered).value
 
 
 def score_with_gradient(
     gram: np.ndarray, codes: np.ndarray, centered: bool
 ) -> tuple[float, np.ndarray]:
     """The alignment, and its gradient by the entries of the Gram matrix."""
-    require_memory(2 * gram.nbytes, f"the alignment's gradient on {len(gram):,} points")
-    gram, codes = _prepared(gram, codes, centered)
-    alignment, gram_norm, target_norm = _cosine(gram, codes)
-    gradient = (codes / (gram_norm * target_norm)) @ codes.T
-    gradient -= alignment / gram_norm**2 * gram
-    return alignment, gradient
+    require_memory(gram.nbytes, f"the alignment's gradient on {len(gram):,} points")
+    cosine = _Cosine(gram, codes, centered)
+    gradient = (cosine.codes / (cosine.gram_norm * cosine.target_norm)) @ cosine.codes.T
+    for rows, strip in cosine.strips():
+        gradient[rows] -= cosine.value / cosine.gram_norm**2 * strip
+    return cosine.value, gradient
 
 
-def _prepared(gram: np.ndarray, codes: np.ndarray, centered: bool) -> tuple[np.ndarray, np.ndarray]:
-    if not centered:
-        return gram, codes
-    require_memory(gram.nbytes, f"centring a Gram matrix of {len(gram):,} points")
-    centred = gram - gram.mean(axis=0)
-    centred -= centred.mean(axis=1, keepdims=True)
-    if np.linalg.norm(centred) <= 1e-13 * np.linalg.norm(gram):
-        raise InputError("the kernel is constant on these points, so it has no centred alignment")
-    return centred, codes - codes.mean(axis=0)
+class _Cosine:
+    """Works through the matrix in strips, so that centring needs no copy of it."""
 
+    def __init__(self, gram: np.ndarray, codes: np.ndarray, centered: bool) -> None:
+        self._gram, self._means = gram, gram.mean(axis=0) if centered else None
+        self.codes = codes = codes - codes.mean(axis=0) if centered else codes
+        squares = overlap = 0.0
+        for rows, strip in self.strips():
+            squares += np.vdot(strip, strip)
+            overlap += np.vdot(codes[rows], strip @ codes)
+        self.gram_norm, self.target_norm = squares**0.5, float(np.linalg.norm(codes.T @ codes))
+        if centered and self.gram_norm <= 1e-13 * np.linalg.norm(gram):
+            raise InputError(
+                "the kernel is constant on these points, so it has no centred alignment"
+            )
+        if self.gram_norm == 0:
+            raise InputError("the kernel is zero on these points, so it has no alignment")
+        self.value = float(overlap / (self.gram_norm * self.target_norm))
 
-def _cosine(gram: np.ndarray, codes: np.ndarray) -> tuple[float, float, float]:
-    gram_norm, target_norm = float(np.linalg.norm(gram)), float(np.linalg.norm(codes.T @ codes))
-    if gram_norm == 0:
-        raise InputError("the kernel is zero on these points, so it has no alignment")
-    return float(np.vdot(codes, gram @ codes)) / (gram_norm * target_norm), gram_norm, target_norm
+    def strips(self) -> Iterator[tuple[slice, np.ndarray]]:
+        height = max(_ENTRIES_AT_ONCE // len(self._gram), 1)
+        for start in range(0, len(self._gram), height):
+            strip = self._gram[rows := slice(start, start + height)]
+            if self._means is not None:
+                strip = strip - self._means
+                strip -= strip.mean(axis=1, keepdims=True)
+            yield rows, strip

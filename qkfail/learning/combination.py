@@ -44,8 +44,8 @@ def combine(
     grams = [kernel(points) for kernel in kernels]
     # Equal sizes keep products from overflowing, and a kernel's units from counting.
     units = np.array([np.abs(gram.diagonal()).mean() or 1.0 for gram in grams])
-    for i, unit in enumerate(units):
-        grams[i] = grams[i] / unit
+    for gram, unit in zip(grams, units, strict=True):
+        gram /= unit
     terms = [term for size in range(1, 2 + products) for term in combinations(range(count), size)]
     diagonals = np.array([np.abs(math.prod(grams[i].diagonal() for i in t)).mean() for t in terms])
     overlaps, targets = _centred_products(grams, terms, codes - codes.mean(axis=0))

@@ -12,18 +12,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from qkfail.checks import one_of, positive_number, real_array, require_contrast
 from qkfail.errors import ConvergenceError, InputError
-from qkfail.kernels import RBF, Kernel, Laplacian, QuantumKernel
+from qkfail.kernels import RBF, Kernel, QuantumKernel
 from qkfail.learning.adaptive import AdaptiveShots
 from qkfail.learning.observable import weighted_projectors
 from qkfail.learning.solver import Machine, fit_path, require_psd
 from qkfail.learning.solver.definite import as_gram, clip_spectrum, find_fault
-from qkfail.learning.solver.factor import factorise
+from qkfail.learning.solver.factor import by_blocks, factorise
 from qkfail.learning.solver.machine import as_tolerance, solver_bytes
 from qkfail.learning.svc_input import column_names, new_points, training_set
 from qkfail.memory import available_memory, require_memory
 
-_ENTRIES_AT_ONCE = 2**23
 _MANY_POINTS = 4000
+_FAST_RANK = 1024  # up to here a factor is faster than the matrix
+_HIGHEST_RANK = 2560  # for a matrix that does not fit
 
 
 class KernelSVC(ClassifierMixin, BaseEstimator):
@@ -123,7 +124,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
         is_suited = type(kernel) is RBF or (isinstance(kernel, QuantumKernel) and kernel.is_exact)
         if len(points) < _MANY_POINTS or not is_suited or self.adaptive is not None:
             return None
-        if (factor := factorise(kernel, points)) is None:
+        matrix_fits = _dense_bytes(len(points)) <= available_memory()
+        most = min(_FAST_RANK if matrix_fits else _HIGHEST_RANK, len(points) // 8)
+        if (factor := factorise(kernel, points, most)) is None:
             return None
         extremes = [*factor.rows.argmin(axis=0), *factor.rows.argmax(axis=0)]
         sample = np.unique([*extremes, *range(0, len(points), len(points) // 500)])
@@ -132,7 +135,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
             return fit_path(factor, labels, [self.C], tol=self.tol, weights=costs)[0]
         except ConvergenceError:
             # At a huge C, the factor's round-off can spoil the gap. The matrix itself may do.
-            if _dense_bytes(len(points)) > available_memory():
+            if not matrix_fits:
                 raise
             return None
 
@@ -163,7 +166,7 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
 
     def _needs_repair(self, kernel: Any, gram: np.ndarray, whole_numbers: bool) -> bool:
         """Raises if `gram` needs a repair that was not asked for."""
-        if type(kernel) in (RBF, Laplacian):  # positive semidefinite on any points
+        if isinstance(kernel, Kernel) and kernel.is_definite:
             return False
         allowed = self.repair is not None
         if whole_numbers and _is_precomputed(kernel):
@@ -198,18 +201,14 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
             return machine.decision_values(points)
         is_object = isinstance(kernel, Kernel)
         columns = len(machine.support if is_object and kernel.is_exact else self._points)
-        rows = max(_ENTRIES_AT_ONCE // columns, 1)
-        parts = [
+
+        def values(part: np.ndarray) -> np.ndarray:
+            if is_object:
+                return kernel.columns(part, self._points, machine.support) @ machine.coef.T
             # A plain callable may rely on Y being the whole training set, as it is with SVC.
-            (
-                kernel.columns(part, self._points, machine.support)
-                if is_object
-                else _evaluate(kernel, part, self._points)[:, machine.support]
-            )
-            @ machine.coef.T
-            for part in (points[start : start + rows] for start in range(0, len(points), rows))
-        ]
-        return np.concatenate(parts) + machine.intercept
+            return _evaluate(kernel, part, self._points)[:, machine.support] @ machine.coef.T
+
+        return by_blocks(values, points, columns) + machine.intercept
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_machine")

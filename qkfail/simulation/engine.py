@@ -67,7 +67,7 @@ class Engine:
     def linearize(self, side: Rows) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         """The Gram matrix, and a map from a symmetric gradient by it to one by `side.values`."""
         count, place = len(side.values), self._place
-        if (room := self._room(side, count, 3 * count**2, _GRADIENT_COPIES)) < count:
+        if (room := self._room(side, count, 2 * count**2, _GRADIENT_COPIES)) < count:
             gram, self._last = self.matrix(side, None), None
             return gram, lambda by_gram: self._gradient_in_blocks(side, by_gram, room)
         run = Simulation(side.circuit, side.values, place)

@@ -54,7 +54,7 @@ def folded(template: Template, values: np.ndarray) -> Folded | None:
 @lru_cache(maxsize=64)
 def _fold(template: Template, weights: bytes) -> Folded | None:
     size = 2**template.width
-    reading, fixed, is_fixed = _split(template)
+    reading, fixed, is_fixed = angles_of(template).by_source
     angles = np.zeros((len(is_fixed), 1))  # the data's are left at zero
     angles[is_fixed, 0] = [1, *fixed(np.frombuffer(weights)[None])[0]]
     tables, matrices = [], [np.eye(size, 1, dtype=complex)]
@@ -72,13 +72,3 @@ def _fold(template: Template, weights: bytes) -> Folded | None:
     distinct, which = np.unique(tables, axis=0, return_inverse=True)
     layers = zip(which.ravel().tolist(), [first * opening.T, *later], strict=True)
     return Folded(reading, distinct, tuple(layers))
-
-
-@lru_cache(maxsize=64)
-def _split(template: Template) -> tuple[Expressions, Expressions, np.ndarray]:
-    """The angles that read a feature, the others, and which rows of `Angles` hold the others."""
-    every, features = angles_of(template).expressions.members, set(template.features)
-    reading = [angle for angle in every if angle.parameters & features]
-    fixed = [angle for angle in every if not angle.parameters & features]
-    is_fixed = np.array([True, *(not angle.parameters & features for angle in every)])
-    return Expressions(reading, template.parameters), Expressions(fixed, template.weights), is_fixed

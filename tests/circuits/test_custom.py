@@ -190,3 +190,27 @@ def test_a_broken_file_gets_one_line_and_no_chatter(text, tmp_path, capsys):
     with pytest.raises(InputError, match=r"^[^\n]*broken.qasm is not a usable OpenQASM 3[^\n]*$"):
         CircuitEmbedding(path)
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("edit", ["append", "angle", "definition", "features"])
+def test_a_circuit_edited_after_use_is_translated_again(edit):
+    x, inner = ParameterVector("x", 2), QuantumCircuit(2)
+    inner.crx(0.4, 0, 1)
+    circuit, points = QuantumCircuit(2), np.random.default_rng(0).uniform(0, 3, (4, 2))
+    circuit.ry(x[0], 0)
+    circuit.append(inner.to_gate(), [0, 1], copy=False)
+    circuit.ry(x[1], 1)
+    kernel = QuantumKernel(circuit)
+    before = kernel(points)
+    if edit == "append":
+        circuit.rx(x[0], 1)
+    elif edit == "angle":
+        circuit.assign_parameters({x[0]: 2 * x[0]}, inplace=True)
+    elif edit == "definition":
+        circuit.data[1].operation.definition.rx(1.0, 1)
+    else:
+        kernel.embedding.features = ["x[1]", "x[0]"]
+    rows = points[:, ::-1] if edit == "features" else points
+    states = np.array([Statevector(circuit.assign_parameters(row)).data for row in rows])
+    np.testing.assert_allclose(kernel(points), abs(states.conj() @ states.T) ** 2, atol=1e-12)
+    assert not np.allclose(kernel(points), before)

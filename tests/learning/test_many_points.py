@@ -13,12 +13,25 @@ KERNEL = QuantumKernel(HE2(3, 2))
 
 @pytest.mark.parametrize("kernel", [KERNEL, QuantumKernel(IQP(4, 2)), RBF(0.01)], ids=repr)
 def test_the_factor_gives_the_matrix(kernel):
-    rows = factorise(kernel, X).rows
+    rows = factorise(kernel, X, 500).rows
     np.testing.assert_allclose(rows[:300] @ rows.T, kernel(X[:300], X), rtol=0, atol=2e-13)
 
 
-def test_a_high_rank_has_no_factor():
-    assert factorise(RBF(10), X) is None
+def test_a_high_rank_is_seen_in_a_sample():
+    entries = []
+
+    def kernel(X, Y):
+        entries.append(len(X) * len(Y))
+        return RBF(10)(X, Y)
+
+    assert factorise(kernel, X, 500) is None and sum(entries) < 700**2
+
+
+def test_a_matrix_that_does_not_fit_may_have_a_factor_of_higher_rank(monkeypatch):
+    monkeypatch.setattr(svc, "_FAST_RANK", 10)
+    monkeypatch.setattr(svc.KernelSVC, "_dense", None)
+    monkeypatch.setattr(svc, "available_memory", lambda: 10**8)
+    assert KernelSVC(KERNEL).fit(X, RADIUS > 1.5).score(X, RADIUS > 1.5) > 0.85
 
 
 @pytest.mark.parametrize("C", [0.01, 1e4])

@@ -147,3 +147,13 @@ def test_orthogonal_states_never_have_a_negative_fidelity():
     bases = np.linalg.qr(np.random.default_rng(0).normal(size=(50, 4, 8)).view(complex))[0]
     gram = fidelities(bases.reshape(-1, 4))
     assert 0 <= gram.min() < 1e-15
+
+
+@pytest.mark.parametrize("width", [3, 7, 9])
+def test_what_one_template_compiled_serves_an_equal_one_with_other_parameters(width):
+    (first, values), (twin, _) = (random_case(101, width, 32) for _ in range(2))
+    assert first == twin and first.features != twin.features
+    few = simulate(first, values[:2])
+    run = Simulation(twin, values[:2])
+    assert run.pull_back(1j * few).any()
+    np.testing.assert_allclose(abs(np.vecdot(simulate(twin, values)[:2], few)), 1, atol=1e-12)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from qkfail.memory import require_memory
+from qkfail.memory import available_memory
 
-_MAX_RANK = 1024
+_COPIES = 3  # of the factor, at the peak of a fit
 _CANDIDATES = 256  # columns evaluated in one round
 _ROUND_OFF = 1e-13  # of the diagonal, that may be left over
 _SMALLEST_PIVOT = 1e-2  # of the largest residual; a smaller one would magnify round-off
@@ -40,34 +40,50 @@ class Factor:
     def true_product(self, vector: np.ndarray) -> np.ndarray:
         """The product with the kernel's own entries, which a certificate must rest on."""
         used = np.flatnonzero(vector)
-        blocks = np.array_split(self.points, 1 + len(self) * len(used) // _ENTRIES_AT_ONCE)
-        return np.concatenate(
-            [self.kernel(rows, self.points[used]) @ vector[used] for rows in blocks]
+        support = self.points[used]
+        return by_blocks(
+            lambda rows: self.kernel(rows, support) @ vector[used], self.points, len(used)
         )
 
 
-def factorise(kernel: Between, points: np.ndarray) -> Factor | None:
+def by_blocks(
+    function: Callable[[np.ndarray], np.ndarray], points: np.ndarray, columns: int
+) -> np.ndarray:
+    """`function(points)`, in blocks whose rows of `columns` kernel entries stay small."""
+    rows = max(_ENTRIES_AT_ONCE // max(columns, 1), 1)
+    return np.concatenate([function(points[at : at + rows]) for at in range(0, len(points), rows)])
+
+
+def factorise(kernel: Between, points: np.ndarray, most: int) -> Factor | None:
     """Pivoted Cholesky, in blocks, of a positive semidefinite kernel with k(x, x) = 1.
 
-    None if the rank is too high to gain from.
+    None if that takes over `most` columns, or more than the memory holds.
     """
     size, rng = len(points), np.random.default_rng(0)
-    rows, residual = np.empty((size, 0)), np.ones(size)
+    most = min(most, available_memory() // (8 * _COPIES * size) - _CANDIDATES)
+    if most < 1 or _exceeds(kernel, points[rng.permutation(size)[: most + most // 4 + 1]], most):
+        return None
+    factor, rank, residual = np.empty((most + _CANDIDATES, size)), 0, np.ones(size)
     while (largest := residual.max()) > _ROUND_OFF:
-        rank = rows.shape[1]
-        if rank > min(_MAX_RANK, size // 8):
+        if rank > most:
             return None
-        require_memory(24 * size * (rank + _CANDIDATES), f"an SVM on {size:,} points")
         drawn = rng.choice(size, _CANDIDATES - 1, p=residual / residual.sum())
         chosen = np.unique([residual.argmax(), *drawn])
-        columns = kernel(points, points[chosen])
-        columns -= rows @ rows[chosen].T
-        if columns[chosen].diagonal().max() < largest / 2:
+        block = kernel(points[chosen], points[chosen])
+        block -= (known := factor[:rank, chosen]).T @ known
+        if block.diagonal().max() < largest / 2:
             return None  # round-off has overtaken the residual
-        lower, order, found, _ = lapack.dpstrf(columns[chosen], _SMALLEST_PIVOT * largest, lower=1)
-        added = solve_triangular(
-            lower[:found, :found], columns[:, order[:found] - 1].T, lower=True
-        ).T
-        residual = np.maximum(residual - np.vecdot(added, added), 0)
-        rows = np.hstack([rows, added])
-    return Factor(np.ascontiguousarray(rows), kernel, points)
+        lower, order, found, _ = lapack.dpstrf(block, _SMALLEST_PIVOT * largest, lower=1)
+        pivots = order[:found] - 1
+        rows = kernel(points[chosen[pivots]], points)
+        rows -= known[:, pivots].T @ factor[:rank]
+        added = factor[rank : rank + found]
+        added[:] = solve_triangular(lower[:found, :found], rows, lower=True)
+        residual = np.maximum(residual - np.einsum("ij,ij->j", added, added), 0)
+        rank += found
+    return Factor(factor[:rank].T.copy(), kernel, points)
+
+
+def _exceeds(kernel: Between, sample: np.ndarray, rank: int) -> bool:
+    """A sample's rank is the least that all points can have. Finding it takes little time."""
+    return lapack.dpstrf(kernel(sample, sample).T, _ROUND_OFF, overwrite_a=1)[2] > rank
