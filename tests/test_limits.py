@@ -347,3 +347,31 @@ def test_a_stray_cell_cannot_widen_a_workbook_beyond_the_memory(free):
     book.active["XFD1"] = "note"
     book.save("t.xlsx")
     refused_with_little_memory(lambda: read_points("t.xlsx"), "16,384 columns")
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda _: QuantumKernel(HE2(6, 10**5))(X),
+        lambda _: QuantumKernel(qkfail.IQP(1000, 2))(X),
+        lambda _: QuantumKernel(qkfail.Product(10**6))(X),
+        lambda _: QuantumKernel(qkfail.IQP(500, 2))(X),
+        lambda _: HE2(10**6, 10**6).theta,
+        lambda _: QuantumKernel("sparse.qasm"),
+        lambda _: QuantumKernel(HE2(3, 1), Shots(10**13))(X),
+        lambda _: qkfail.align(QuantumKernel(HE2(3, 2)), X, y, steps=10**12),
+        lambda many: qkfail.alignment_gradient(QuantumKernel(HE2(3, 2)), many, many[:, 0] > 1),
+        lambda many: QuantumKernel(HE2(3, 1), Shots(), Landmarks(8))(many),
+        lambda many: QuantumKernel(HE2(3, 1), Shots(), Projected())(many),
+    ],
+)
+def test_other_limits_in_python(free, job):
+    free(4)
+    sparse("sparse.qasm")
+    many = np.random.default_rng(0).uniform(0, 3, (30_000, 3))
+    refused_with_little_memory(lambda: job(many))
+
+
+def test_aer_refuses_more_shots_than_it_can_hold():
+    with pytest.raises(TooLargeError, match="shots in Aer"):
+        QuantumKernel(HE2(13, 1), Aer("fez", 10**11))(np.eye(2))

@@ -17,10 +17,12 @@ from qkfail.backends.readout import Readout, confusion
 from qkfail.backends.sampling import Job
 from qkfail.circuits.expressions import Expressions
 from qkfail.errors import InputError, QkfailError
+from qkfail.limits import require_simulable
 from qkfail.memory import require_memory
 
 _MAX_DENSITY_WIDTH = 12
 _PAIRS_AT_ONCE = 64
+_BYTES_PER_SHOT = 200
 _AMPLITUDES_AT_ONCE = 2**22
 
 
@@ -51,7 +53,7 @@ class Aer(DeviceSimulator):
         width = job.pairs.circuit.width
         if self._device is not None and width > self._device.width:
             self.compile(job.pairs.circuit)  # which says that the circuit is too wide
-        require_memory(16 * 2**width, f"a state of {width} qubits", "use fewer qubits")
+        require_simulable("aer", width)
         return self._remembered(job, self._run)
 
     def _run(self, job: Job) -> Iterator[tuple[Any, Any]]:
@@ -147,6 +149,7 @@ class _Runner:
     def _sample(
         self, body: QuantumCircuit, values: np.ndarray | None, shots: int, key: int
     ) -> tuple[np.ndarray, np.ndarray]:
+        require_memory(_BYTES_PER_SHOT * shots, f"sampling {shots:,} shots in Aer", "use fewer")
         circuit = QuantumCircuit(max(self._wires) + 1, self._width).compose(body, self._wires)
         circuit.measure(self._wires, range(self._width))
         seen = self._result(circuit, values, shots=shots, seed_simulator=key >> 2).data(0)["counts"]

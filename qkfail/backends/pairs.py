@@ -9,10 +9,11 @@ import numpy as np
 from qkfail.backends.protocol import Request, Side
 from qkfail.circuits import Template
 from qkfail.errors import InputError
+from qkfail.limits import ENTRY_BYTES
 from qkfail.memory import require_memory
 from qkfail.simulation.overlaps import renumbered
 
-_BYTES_PER_ENTRY = 120  # indices, keys, moments and answers, at their peak
+_BYTES_PER_ENTRY = ENTRY_BYTES["a matrix measured pair by pair"]
 
 
 @dataclass(frozen=True, eq=False)

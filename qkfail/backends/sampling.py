@@ -18,9 +18,7 @@ from qkfail.backends.randomness import key_of, pair_keys
 from qkfail.backends.readout import Readout
 from qkfail.checks import whole_number
 from qkfail.circuits import Template
-from qkfail.errors import InputError
-
-_MAX_SHOTS = 10**12
+from qkfail.limits import require_shots
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,9 +111,8 @@ class Sampler(BaseEstimator, ABC):
         return type(self).__name__, seed
 
     def _shots(self) -> int | None:
-        if whole_number(self.shots, "shots") > _MAX_SHOTS:
-            raise InputError(f"shots must be at most {_MAX_SHOTS:.0e}, not {self.shots}")
-        return whole_number(self.shots, "shots")
+        require_shots(shots := whole_number(self.shots, "shots"))
+        return shots
 
 
 def _grouped(requests: Sequence[Request]) -> dict[tuple[Template, str, int, int], list[Request]]:

@@ -43,7 +43,7 @@ class Statevector(BaseEstimator):
     def _answer(self, request: Request, engine: Engine) -> np.ndarray:
         left, right = request.left, request.right
         if right is None or request.outcome != "zero":
-            return Expectations().run([request])[0].mean
+            return Expectations(place_of(self.gpu)).run([request])[0].mean
         if request.paired:
             return engine.paired(left, right)
         return engine.matrix(left, None if request.symmetric else right)

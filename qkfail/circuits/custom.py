@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import redirect_stderr
 from os import PathLike
-from pathlib import Path
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -16,6 +15,7 @@ from qiskit.circuit import Parameter
 from qkfail.circuits.embeddings import Embedding, TrainableEmbedding
 from qkfail.circuits.template import Template
 from qkfail.errors import InputError
+from qkfail.limits import declared_qubits, read_text, require_circuit
 
 CircuitSource: TypeAlias = QuantumCircuit | str | PathLike[str]
 
@@ -128,9 +128,10 @@ def _load_qasm(path: str | PathLike[str]) -> QuantumCircuit:
             f"file, not {type(path).__name__}"
         )
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
+        text = read_text(path)
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot read the circuit file {path}: {error}") from None
+    require_circuit(declared_qubits(text))
     from qkfail.circuits.qasm import parse_qasm  # the parser is slow to import
 
     complaints = io.StringIO()  # the parser prints where it stopped, and raises without saying

@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator
 from qkfail.checks import one_of, real_array, whole_number
 from qkfail.circuits.template import Template
 from qkfail.errors import InputError
+from qkfail.limits import require_circuit
 from qkfail.memory import require_memory
 
 _BYTES_PER_GATE = 1000
@@ -46,6 +47,7 @@ class Embedding(BaseEstimator, ABC):
                 f"{type(self).__name__} reads only {slots} of the {n_features} features at this "
                 f"size, and would leave the rest unused: {remedy}"
             )
+        require_circuit(vars(self)["width"], gates)
         require_memory(gates * _BYTES_PER_GATE, "the circuit", "use fewer qubits or layers")
 
 
@@ -94,7 +96,9 @@ class HE2(TrainableEmbedding):
         self.seed = seed
 
     def _theta_shape(self) -> tuple[int, ...]:
-        return whole_number(self.depth, "depth"), 2, whole_number(self.width, "width")
+        depth, width = whole_number(self.depth, "depth"), whole_number(self.width, "width")
+        require_circuit(width, 4 * width * depth)
+        return depth, 2, width
 
     def template(self, n_features: int) -> Template:
         depth, _, width = self._theta_shape()

@@ -52,7 +52,8 @@ class Measuring:
     def make_backend(self, seed: int | None) -> Backend:
         """The backend of a study."""
         backend = _backend_of(self, seed)
-        _require_plain_if_exact(backend, "a study computes its exact kernels on the CPU's cores")
+        reason = "a study computes its exact kernels on the CPU's cores"
+        _refuse_if_exact(backend, ("gpu", "memory_limit"), reason)
         return backend
 
     def make_scheme(self) -> Scheme:
@@ -77,7 +78,8 @@ def make_kernel(
     if isinstance(kernel, QuantumKernel):
         backend, scheme = _backend_of(measuring, seed), measuring.make_scheme()
         if not isinstance(scheme, AllPairs | Anchors | Landmarks):
-            _require_plain_if_exact(backend, f"the scheme {measuring.scheme} needs no overlaps")
+            reason = f"the scheme {measuring.scheme} needs no overlaps"
+            _refuse_if_exact(backend, ("memory_limit",), reason)
         return kernel.set_params(
             backend=backend,
             scheme=scheme,
@@ -106,9 +108,9 @@ def _backend_of(measuring: Measuring, seed: int | None) -> Backend:
     return make_backend(measuring.backend or "statevector", seed, **options)
 
 
-def _require_plain_if_exact(backend: Backend, reason: str) -> None:
+def _refuse_if_exact(backend: Backend, names: tuple[str, ...], reason: str) -> None:
     """Refuse the settings of `Statevector` where they would have no effect."""
-    for name in ("gpu", "memory_limit") if backend.is_exact else ():
+    for name in names if backend.is_exact else ():
         if getattr(backend, name):
             raise InputError(f"{reason}, so the statevector backend takes no {name} there")
 

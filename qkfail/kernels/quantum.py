@@ -26,10 +26,13 @@ from qkfail.kernels.influence import influential
 from qkfail.kernels.schemes import Scheme
 from qkfail.kernels.shift import linearize_by_shifts
 from qkfail.kernels.spsa import linearize_by_spsa
+from qkfail.limits import require_simulable
+from qkfail.memory import require_memory
 from qkfail.simulation.overlaps import fidelities
 from qkfail.simulation.states import simulate
 
 _MAX_REHEARSED_WIDTH = 16
+_SURELY_TOO_WIDE = 64
 
 
 class QuantumKernel(Kernel):
@@ -65,6 +68,7 @@ class QuantumKernel(Kernel):
 
     def states(self, X: ArrayLike) -> np.ndarray:
         """Each point's exact state, up to a phase: (points, 2^width), in Qiskit's order."""
+        self._require_simulable(Statevector())
         points = as_points(X)
         side = side_of(self.embedding.template(points.shape[1]), points, self._values())
         return simulate(side.circuit, side.values)
@@ -93,8 +97,9 @@ class QuantumKernel(Kernel):
 
     def _matrix(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
         if self.is_exact:  # no error bars to keep, which would outweigh a small matrix
-            setup = Setup(self.active_backend, None, self._template(X.shape[1]), self._values())
-            return setup.backend.run(setup.plan(X, Y))[0].mean
+            self._require_simulable(backend := self.active_backend)
+            setup = Setup(backend, None, self._template(X.shape[1]), self._values())
+            return backend.run(setup.plan(X, Y))[0].mean
         estimate = self._estimate(X, Y)
         return estimate.values.copy() if estimate is self._fitted else estimate.values
 
@@ -142,6 +147,7 @@ class QuantumKernel(Kernel):
         return Setup(copy.copy(self.active_backend), scheme, template, self._values())
 
     def _estimate(self, X: np.ndarray, Y: np.ndarray | None) -> Estimate:
+        self._require_simulable(self.active_backend)
         setup = self._setup(X.shape[1])
         backend, scheme = setup.backend, setup.scheme
         if scheme is None:
@@ -152,6 +158,8 @@ class QuantumKernel(Kernel):
         rows = hashlib.sha256(setup.side(training).values.data).digest()
         key = setup.template.fingerprint, rows, backend.identity, joblib.hash(scheme)
         if self._fitted is None or key != self._fitted_key:
+            # Every scheme forms this matrix, some only after they have measured.
+            require_memory(8 * len(training) ** 2, f"a kernel matrix of {len(training):,} points")
             if isinstance(backend, Paid):
                 self.rehearse(X, Y)
                 backend.run(setup.whole_plan(X, Y))  # one budget check, and one queue
@@ -225,6 +233,12 @@ class QuantumKernel(Kernel):
             return gram, pull_back
 
         return linearize
+
+    def _require_simulable(self, backend: Backend) -> None:
+        """Before the circuit is built, which takes seconds for a very wide one."""
+        width = getattr(self.embedding, "width", 0)
+        if isinstance(width, int) and width > _SURELY_TOO_WIDE:
+            require_simulable(type(backend).__name__.lower(), width)
 
     def _template(self, n_features: int) -> Template:
         return _fidelity_half(self.embedding.template(n_features))

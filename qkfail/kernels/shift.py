@@ -23,6 +23,7 @@ def linearize_by_shifts(
     Only gates that read a `wanted` column are shifted. A device gets one batch, to queue once; a
     simulator gets as many as keep the shifted matrices small.
     """
+    require_memory(27 * len(side) ** 2, f"a gradient on {len(side):,} points")
     unrolled = unroll(side.circuit)
     plain = Side(unrolled.template, unrolled.angles(side.values))
     terms = [
@@ -32,7 +33,6 @@ def linearize_by_shifts(
     ]
     # Each pair keeps the order of its unshifted rows, and a point with itself has no slope.
     ranks = distinct_rows(side.values)[1]
-    require_memory(27 * len(side) ** 2, f"a gradient on {len(side):,} points")
     order = (ranks > ranks[:, None]).view(np.int8) - (ranks < ranks[:, None]).view(np.int8)
 
     def requests(batch: list[_Term]) -> list[Request]:

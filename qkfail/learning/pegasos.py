@@ -20,11 +20,11 @@ from qkfail.kernels.combined import Combined
 from qkfail.kernels.estimate import side_of
 from qkfail.learning.pegasos_models import Computed, Joint, Measured, Model
 from qkfail.learning.solver import Machine
+from qkfail.learning.solver.factor import by_blocks
 from qkfail.learning.solver.machine import weighted_classes
 from qkfail.learning.svc_input import column_names, new_points, training_set
 from qkfail.memory import require_memory
 
-_ENTRIES_AT_ONCE = 2**23
 _PASSES, _JOINT_PASSES = 20, 3  # by default
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_JOINT_DRAWS = 1000, 10**6, 10**4
 
@@ -186,11 +186,9 @@ class PegasosSVC(ClassifierMixin, BaseEstimator):
     def _pair_values(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         points, machine = new_points(self, X, self._columns), self._machine
-        height = max(_ENTRIES_AT_ONCE // max(len(self._points), len(machine.support)), 1)
-        parts = (points[start : start + height] for start in range(0, len(points), height))
-        return (
-            np.concatenate([self._entries(p) @ machine.coef.T for p in parts]) + machine.intercept
-        )
+        columns = max(len(self._points), len(machine.support))
+        values = by_blocks(lambda part: self._entries(part) @ machine.coef.T, points, columns)
+        return values + machine.intercept
 
     def _entries(self, X: np.ndarray) -> np.ndarray:
         kernel, support = self.kernel_, self._joint_support

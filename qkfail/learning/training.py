@@ -14,6 +14,7 @@ from qkfail.learning.alignment import require_kernel, score
 from qkfail.learning.alignment_job import AlignmentJob
 from qkfail.learning.batches import BatchAscent
 from qkfail.learning.space import Space
+from qkfail.memory import require_memory
 
 
 @dataclass(frozen=True)
@@ -145,4 +146,5 @@ def _adam(
 
 def _rates(learning_rate: float, steps: int) -> np.ndarray:
     """Constant for half the run, then falling to zero, so that the batches' noise dies down."""
+    require_memory(24 * steps, f"a run of {steps:,} steps", "use fewer")
     return learning_rate * np.minimum(1, 2 * (1 - np.arange(steps) / steps))

@@ -4,7 +4,7 @@ from functools import cached_property, lru_cache
 from itertools import compress
 
 import numpy as np
-from qiskit.circuit import Parameter
+from qiskit.circuit import Parameter, ParameterExpression
 
 from qkfail.circuits import Template
 from qkfail.circuits.expressions import Expressions, formula
@@ -20,7 +20,7 @@ class Angles:
     def __init__(self, template: Template) -> None:
         distinct = {_key(gate): gate.angle for gate in template.gates if gate.parameters}
         self._template, self._rows = template, {key: i for i, key in enumerate(distinct, start=1)}
-        self._distinct = list(distinct.values())
+        self._distinct: list[ParameterExpression] = list(distinct.values())
         self.expressions = Expressions(self._distinct, template.parameters)
 
     def of(self, gate: Gate) -> tuple[int, float]:

@@ -8,20 +8,21 @@ from qiskit.circuit import ParameterVector
 
 from qkfail.circuits import Template
 from qkfail.circuits.gates import to_circuit
+from qkfail.simulation.arrays import Place
 from qkfail.simulation.states import simulate
 
 _AMPLITUDES_AT_ONCE = 2**21
 
 
 def distributions(
-    template: Template, rows: np.ndarray, first: np.ndarray, second: np.ndarray | None
+    template: Template, rows: np.ndarray, first: np.ndarray, second: np.ndarray | None, place: Place
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Blocks of (circuits, 2^width): `rows[first]` computed, and `rows[second]` then uncomputed."""
     height = max(_AMPLITUDES_AT_ONCE >> template.width, 1)
     circuit = template if second is None else _mirrored(template)
     for part in (slice(start, start + height) for start in range(0, len(first), height)):
         values = np.hstack([rows[side[part]] for side in (first, second) if side is not None])
-        yield part, np.abs(simulate(circuit, values)) ** 2
+        yield part, place.to_host(np.abs(simulate(circuit, values, place)) ** 2)
 
 
 @lru_cache(maxsize=16)

@@ -43,6 +43,7 @@ def downloads(monkeypatch):
     [
         "gram t.csv --gpu",
         "gram t.csv --backend gpu.toml",
+        "gram t.csv --gpu --scheme projected",
         "gram t.csv --gpu --scheme anchors:20 --max-error 1",
         "gram t.csv --kernel he2:3x2 --backend chip.toml --gpu",
         "fit t.csv -o model --kernel he2:3x1 --gpu",
@@ -84,7 +85,6 @@ def test_without_a_gpu_nothing_starts(run, monkeypatch, command):
     [
         ("gram t.csv --gpu --backend shots", "the shots backend takes no --gpu"),
         ("gram t.csv --gpu --kernel rbf", "classical kernel, so it takes no --gpu"),
-        ("gram t.csv --gpu --scheme projected", "takes no --gpu there"),
         ("gram t.csv --backend small.toml --scheme bit-flips", "takes no memory_limit there"),
         ("study --gpu", "on the CPU's cores"),
         ("study --backend small.toml", "takes no memory_limit there"),
