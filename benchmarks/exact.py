@@ -48,17 +48,12 @@ def main():
     )
     for width, count, target in ((6, 1568, 3), (12, 500, 6)):
         embedding, points = HE2(width, 3), X[:count]
-        theta = embedding.theta
+        routes = peers.state_routes(points, embedding)
         compare(
             f"Gram, {width} qubits, {count} points",
             target,
             lambda embedding=embedding, points=points: QuantumKernel(embedding)(points),
-            {
-                "PennyLane, broadcast": peers.pennylane_broadcast(points, theta),
-                "PennyLane, jitted states": peers.pennylane_jit(points, theta),
-                "PennyLane, all jitted": peers.pennylane_jit_whole(points, theta),
-                "Aer, parameter binds": peers.aer_binds(points, embedding.template(3), theta),
-            },
+            {name: lambda route=route: peers.gram_of(route()) for name, route in routes.items()},
         )
 
 

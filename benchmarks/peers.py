@@ -10,6 +10,7 @@ import pennylane as qml
 from qiskit_aer import AerSimulator
 
 jax.config.update("jax_enable_x64", True)
+_WIDEST_FOR_JAX = 10  # beyond it, Lightning is faster than every form of default.qubit
 
 
 def he2(x, theta):
@@ -36,8 +37,10 @@ def iqp(x, theta):
             qml.IsingZZ(features[j] * features[k], [j, k])
 
 
-def state_node(width, interface, embedding=he2):
-    @qml.qnode(qml.device("default.qubit", wires=width), interface=interface)
+def state_node(width, interface, embedding=he2, device="default.qubit"):
+    method = "backprop" if interface else None
+
+    @qml.qnode(qml.device(device, wires=width), interface=interface, diff_method=method)
     def states(x, theta):
         embedding(x, theta)
         return qml.state()
@@ -46,27 +49,44 @@ def state_node(width, interface, embedding=he2):
 
 
 def gram_of(states):
-    overlaps = states.conj() @ states.T
+    return squared(states.conj() @ states.T)
+
+
+def squared(overlaps):
     return overlaps.real**2 + overlaps.imag**2
 
 
-def pennylane_broadcast(X, theta):
-    states = state_node(theta.shape[-1], None)
-    return lambda: gram_of(states(X, theta))
+def state_routes(X, embedding):
+    """By name, a function for each way to all the states. Each makes what it can reuse now."""
+    template, width = embedding.template(X.shape[1]), embedding.width
+    gates, theta = _in_pennylane(embedding)
+    lightning = state_node(width, None, gates, "lightning.qubit")
+    routes = {
+        "Aer": _aer_states(X, template, embedding.theta),
+        "Lightning": lambda: lightning(X, theta),
+    }
+    if width <= _WIDEST_FOR_JAX:
+        broadcast, jitted = state_node(width, None, gates), jax.jit(state_node(width, "jax", gates))
+        routes["Broadcast PennyLane"] = lambda: broadcast(X, theta)
+        routes["Jitted PennyLane"] = lambda: np.asarray(jitted(X, theta))
+    return routes
 
 
-def pennylane_jit(X, theta, embedding=he2):
-    states = jax.jit(state_node(theta.shape[-1], "jax", embedding))
-    return lambda: gram_of(np.asarray(states(X, theta)))
-
-
-def pennylane_jit_whole(X, theta, embedding=he2):
-    states = state_node(theta.shape[-1], "jax", embedding)
+def jitted_whole(X, embedding):
+    """The product too, which XLA does sooner than NumPy only for the smallest jobs."""
+    gates, theta = _in_pennylane(embedding)
+    states = state_node(embedding.width, "jax", gates)
     gram = jax.jit(lambda X, theta: gram_of(states(X, theta)))
     return lambda: np.asarray(gram(X, theta))
 
 
-def aer_binds(X, template, theta):
+def _in_pennylane(embedding):
+    if embedding.theta.size:
+        return he2, embedding.theta
+    return iqp, np.zeros((embedding.depth, 2, embedding.width))
+
+
+def _aer_states(X, template, theta):
     circuit = template.circuit.assign_parameters(
         dict(zip(template.weights, theta.ravel(), strict=True))
     )
@@ -78,7 +98,7 @@ def aer_binds(X, template, theta):
 
     def route():
         result = simulator.run(circuit, parameter_binds=binds, shots=1).result()
-        return gram_of(np.array([result.get_statevector(i).data for i in range(len(X))]))
+        return np.array([result.get_statevector(i).data for i in range(len(X))])
 
     return route
 

@@ -1,53 +1,63 @@
-"""Exact Gram matrices across widths and sizes, beside the peers: `python benchmarks/sizes.py`."""
+"""Exact Gram matrices at every width, beside the peers and the bare product."""
 
 from timing import measure  # isort: skip
+
+from typing import NamedTuple
 
 import numpy as np
 import peers
 
 from qkfail import HE2, IQP, QuantumKernel
 
-SIZES = [(2, 200), (2, 10_000), (4, 1500), (6, 200), (6, 10_000), (8, 1500), (12, 200), (12, 1500)]
-SIZES += [(16, 200)]
-WIDEST_FOR_JAX = 12  # beyond it Aer is faster, and compilation takes minutes
+WIDTHS, COUNTS, DEPTH = range(2, 17), (200, 1500, 10_000), 3
+_MOST_WORK = 10_000**2 * 2**12  # a larger product takes the peers minutes
+_SAMPLE = 200  # points on which the peers' routes are compared, before the best runs on all
 
 
-def row(family, width, count):
-    X = np.random.default_rng(width).uniform(0, np.pi, (count, min(width, 3)))
-    embedding, repeats = (
-        family(width, 3),
-        5 if count**2 * 2**width < 2**28 else 3 if width < 12 else 1,
-    )
-    _, ours, expected = measure(lambda: QuantumKernel(embedding)(X), repeats)
-    expected = expected[:100].copy()
-    rivals = {"Aer": peers.aer_binds(X, embedding.template(X.shape[1]), embedding.theta)}
-    if width <= WIDEST_FOR_JAX:
-        theirs = (
-            (embedding.theta, peers.he2) if family is HE2 else (np.zeros((3, 2, width)), peers.iqp)
-        )
-        rivals["PennyLane, jitted states"] = peers.pennylane_jit(X, *theirs)
-        if width <= 8:
-            rivals["PennyLane, all jitted"] = peers.pennylane_jit_whole(X, *theirs)
-    times = {}
-    for name, route in rivals.items():
-        _, times[name], answer = measure(route, repeats)
-        np.testing.assert_allclose(answer[:100], expected, atol=1e-10)
-        del answer
-    states = QuantumKernel(embedding).states(X)
-    adjoint = states.conj().T
-    product = measure(lambda: (states @ adjoint).shape, repeats)[1]
-    fastest = min(times, key=times.get)
-    return (
-        f"| {family.__name__} | {width} | {count:,} | {ours:.3g} | {times[fastest] / ours:.1f} "
-        f"| {fastest} | {ours / product:.2f} |"
-    )
+class Timed(NamedTuple):
+    family: str
+    width: int
+    count: int
+    seconds: float
+    lead: float
+    peer: str
+    share: float  # of the bare product's time
 
 
-if __name__ == "__main__":
-    print(
-        "| Depth 3 | Qubits | Points | qkfail (s) | Lead | Fastest peer | Times the bare product |"
-    )
-    print("|---|---|---|---|---|---|---|")
-    for width, count in SIZES:
+def time_width(family, width, counts=COUNTS, depth=DEPTH):
+    kernel = QuantumKernel(embedding := family(width, depth))
+    points = np.random.default_rng(width).uniform(0, np.pi, (max(counts), min(width, 3)))
+    sample = {n: measure(r)[1] for n, r in peers.state_routes(points[:_SAMPLE], embedding).items()}
+    contenders = [name for name in sample if sample[name] < 2 * min(sample.values())]
+    for count in counts:
+        if count**2 * 2**width <= _MOST_WORK:
+            ours, theirs, peer, product = _time_size(kernel, points[:count], contenders)
+            yield Timed(family.__name__, width, count, ours, theirs / ours, peer, ours / product)
+
+
+def _time_size(kernel, X, contenders):
+    """Our seconds, the fastest peer's with its name, and the bare product's."""
+    repeats = 0 if len(X) ** 2 * 2**kernel.embedding.width > _MOST_WORK / 8 else 300
+    _, ours, gram = measure(lambda: kernel(X), repeats)
+    expected = gram[:100].copy()
+    del gram
+    routes, times = peers.state_routes(X, kernel.embedding), {}
+    for name in contenders:
+        _, times[name], states = measure(routes[name])
+    # Whichever route made the states, these three steps follow.
+    _, conjugation, bras = measure(states.conj)
+    _, product, overlaps = measure(lambda: bras @ states.T, repeats)
+    _, squaring, gram = measure(lambda: peers.squared(overlaps))
+    np.testing.assert_allclose(gram[:100], expected, atol=1e-10)
+    times = {name: time + conjugation + product + squaring for name, time in times.items()}
+    if len(X) <= _SAMPLE and kernel.embedding.width <= 5:
+        times["Jitted PennyLane, with the product"] = measure(
+            peers.jitted_whole(X, kernel.embedding)
+        )[1]
+    return ours, min(times.values()), min(times, key=times.get), product
+
+
+def every_size():
+    for width in WIDTHS:
         for family in HE2, IQP:
-            print(row(family, width, count), flush=True)
+            yield from time_width(family, width)

@@ -15,10 +15,16 @@ if hasattr(os, "sched_setaffinity"):  # XLA keeps threads of its own whatever it
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
-def measure(route: Callable[[], object], repeats: int = 5) -> tuple[float, float, object]:
-    """Seconds for the first call and for the best later one, and the route's answer."""
+def measure(
+    route: Callable[[], object], repeats: int = 300, patience: float = 2.0
+) -> tuple[float, float, object]:
+    """Seconds for the first call and for the best later one, and the route's answer.
+
+    The repeats end once they have taken `patience` seconds.
+    """
     seconds = []
-    for _ in range(1 + repeats):
+    while len(seconds) <= repeats and sum(seconds[1:]) < patience:
+        answer = None  # so that its memory can be used again
         start = time.perf_counter()
         answer = route()
         seconds.append(time.perf_counter() - start)

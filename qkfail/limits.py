@@ -13,6 +13,7 @@ from qkfail.memory import require_memory
 MOST_QUBITS = 1000
 MOST_GATES = 10**6
 MOST_SHOTS = 10**12
+LOW_RANK_QUBITS = 5  # up to here, an exact classifier of many rows needs no matrix
 MOST_TEXT_BYTES = 10**7  # of a settings or circuit file
 
 # What a job takes for each entry of its kernel matrix, with all copies.

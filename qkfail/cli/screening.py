@@ -55,9 +55,12 @@ def screen_matrix(context: typer.Context, table: Path) -> None:
 
 def screen_fit(context: typer.Context, data: Path) -> None:
     kernel = context.params["kernel"]
-    _screen_circuits(context, [kernel] if kernel else [], context.params["backend"])
+    kind = _screen_circuits(context, [kernel] if kernel else [], context.params["backend"])
     screen_file(data)
     with _only_limits():
+        is_exact = kind == "statevector" and context.params["scheme"] in (None, "all-pairs")
+        if is_exact and 0 < _size_of((kernel or "").strip())[0] <= limits.LOW_RANK_QUBITS:
+            return
         # A failure criterion's matrix grows with the load paths, not with the rows.
         if (refusal := _too_many_rows(data, "a classifier")) and missing_strains(top_columns(data)):
             raise refusal

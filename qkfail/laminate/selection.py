@@ -25,7 +25,8 @@ class Trainer:
     def __init__(self, kernel: Kernel, spread: float, samples: Samples) -> None:
         self._kernel, self._spread, self._samples = kernel, spread, samples
         self._gram = kernel(spread * samples.points)
-        require_psd(self._gram)
+        if not kernel.is_definite:
+            require_psd(self._gram)
 
     def decisions(
         self, kept: np.ndarray, Cs: Sequence[float]

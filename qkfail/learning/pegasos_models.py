@@ -85,7 +85,7 @@ def _entries(kernel: Kernel, X: np.ndarray) -> Callable[[int, np.ndarray], np.nd
     if isinstance(kernel, QuantumKernel):
         kernel.trainable(X.shape[1])  # refuses an unused feature
         states = kernel.states(X)
-        return lambda row, others: fidelities(states[[row]], states)[0, others]
+        return lambda row, others: np.abs(states @ states[row].conj())[others] ** 2
     return lambda row, others: kernel(X[[row]], X[others])[0]
 
 

@@ -17,6 +17,7 @@ import pytest
 
 from qkfail.experiments import fit_model, plot_envelope, plot_stiffness
 from qkfail.experiments.data import DataSettings, load_dataset
+from qkfail.experiments.fitting import classifier
 from qkfail.files import load_model, save_model
 from qkfail.laminate import History
 
@@ -246,3 +247,16 @@ def test_the_guides_commands_run(run, repository):
         assert run(command).status == 0, command
         assert all(Path(file).stat().st_size for file in re.findall(r"-o (\S+)", command))
     assert {command.split()[1] for command in commands} == {"fit", "predict", "label", "plot"}
+
+
+def test_a_narrow_circuit_fits_more_rows_than_a_matrix_could_hold(run, monkeypatch):
+    monkeypatch.setattr(classifier, "_MOST_TUNING_ROWS", 300)
+    X = np.random.default_rng(0).uniform(-1, 1, (12_000, 2))
+    pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": X.prod(axis=1) > 0.1}).to_csv(
+        "many.csv", index=False
+    )
+    command = "fit many.csv --label kind -o m --memory-limit 6GB --kernel"
+    assert "the most for a classifier" in run(f"{command} he2:6x2").err
+    assert run(f"{command} he2:3x2").status == 0
+    found = frame(run("predict m many.csv"))
+    assert (found.label == found.kind).mean() > 0.97

@@ -12,22 +12,23 @@ from qkfail.experiments.scoring import (
     Points,
     best_penalty,
     score_folds,
-    score_test,
     tested_interval,
 )
-from qkfail.experiments.splits import SplitSettings, make_splits
+from qkfail.experiments.splits import SplitSettings, draw_rows, make_splits
 from qkfail.files import ClassifierModel
 from qkfail.files.kernel_records import ACCOUNT_SETTINGS, rebuild, storable
 from qkfail.files.models import provenance_of
 from qkfail.kernels import Kernel, QuantumKernel
 from qkfail.laminate.selection import exact_twin
 from qkfail.learning import KernelSVC
-from qkfail.learning.solver import require_psd
-from qkfail.learning.solver.machine import solver_bytes
+from qkfail.learning.metrics import accuracy_stderr
+from qkfail.learning.solver import fit_path, require_psd
+from qkfail.limits import ENTRY_BYTES, LOW_RANK_QUBITS
 from qkfail.memory import require_memory
 
 _CS = [0.1, 1.0, 10.0, 100.0, 1e3, 1e4]
 _SPREADS = (1.0, 0.5, 0.25)
+_MOST_TUNING_ROWS = 4000
 
 
 @dataclass(eq=False)
@@ -39,7 +40,9 @@ class ClassifierJob:
 
     def __post_init__(self) -> None:
         table, size = self.data.table, len(self.data.table.X)
-        require_memory(24 * size**2 + solver_bytes(size), f"an SVM on {size:,} rows", "use fewer")
+        if not _has_low_rank(self.kernel, table.X.shape[1]):
+            needed = ENTRY_BYTES["a classifier"] * size**2
+            require_memory(needed, f"an SVM on {size:,} rows", "use fewer")
         self._dataset = dataset_of(self.data.origin["name"], table)
         try:
             self._split = make_splits(self._dataset, SplitSettings(), seed=0)[-1]
@@ -55,9 +58,7 @@ class ClassifierJob:
     @cached_property
     def spread(self) -> float:
         """A measured kernel is paid for once, so its spread is chosen without noise."""
-        if (kernel := exact_twin(self.kernel, self._scaled.shape[1])) is None:
-            return _SPREADS[1]
-        return max(_SPREADS, key=lambda spread: self._best(kernel(spread * self._scaled))[1])
+        return max(self._trials, key=lambda spread: self._trials[spread][1], default=_SPREADS[1])
 
     def points(self) -> np.ndarray:
         return (self.data.table.X - self._scaling.offset) * (self.spread * self._scaling.factor)
@@ -65,18 +66,12 @@ class ClassifierJob:
     def run(self) -> tuple[ClassifierModel, list[str]]:
         table, split, points = self.data.table, self._split, self.points()
         self.kernel.check_before_measuring(points)
-        gram = self.kernel(points)
-        C = self._best(gram)[0]
-        (scores,) = score_test(
-            gram[np.ix_(split.train, split.train)],
-            gram[np.ix_(split.test, split.train)],
-            self._part(split.train),
-            self._part(split.test),
-            np.arange(len(split.train)),
-            [C],
-        )
-        del gram
-        accuracy, (low, high) = scores["accuracy"], tested_interval(self._dataset, split, scores)
+        C, predicted = self._held_out(points)
+        test = self._part(split.test)
+        accuracy = float(np.mean(predicted == test.y))
+        stderr = accuracy_stderr(test.y, predicted, test.groups)
+        scores = {"accuracy": accuracy, "accuracy_stderr": stderr}
+        low, high = tested_interval(self._dataset, split, scores)
         held_out = {"error": 1 - accuracy, "interval": [1 - high, 1 - low], "rows": len(split.test)}
         provenance = provenance_of(
             data=self.data.origin, settings={"C": C, "spread": self.spread}, held_out=held_out
@@ -97,15 +92,47 @@ class ClassifierJob:
             f"on {len(split.test):,} rows{whole}.",
         ]
 
-    def _best(self, gram: np.ndarray) -> tuple[float, float]:
-        require_psd(gram)
-        train = self._split.train
-        block = gram[np.ix_(train, train)]
-        folds = score_folds(block, block, self._part(train), self._split.folds, _CS)
-        place, accuracy = best_penalty(folds)
+    def _held_out(self, points: np.ndarray) -> tuple[float, np.ndarray]:
+        """The best C, and its classes for the test rows, from the training rows alone."""
+        train, test, y = self._split.train, self._split.test, self._dataset.y
+        if self.kernel.is_exact:
+            C = self._trials[self.spread][0]
+            return C, KernelSVC(self.kernel, C).fit(points[train], y[train]).predict(points[test])
+        gram, tuning = self.kernel(points), train[self._tuning]
+        C = self._best(gram[np.ix_(tuning, tuning)], self.kernel)[0]
+        (machine,) = fit_path(gram[np.ix_(train, train)], y[train], [C])
+        return C, machine.predict(gram[np.ix_(test, train)])
+
+    @cached_property
+    def _tuning(self) -> np.ndarray:
+        """The training rows that choose the settings. Each fold keeps all its classes."""
+        folds = self._split.folds
+        strata = self._dataset.y[self._split.train] * (folds.max() + 1) + folds
+        return draw_rows(strata, _MOST_TUNING_ROWS, False, np.random.default_rng(0))
+
+    @cached_property
+    def _trials(self) -> dict[float, tuple[float, float]]:
+        """Each spread's best C and its accuracy, if the kernel can be computed exactly."""
+        if (kernel := exact_twin(self.kernel, self._scaled.shape[1])) is None:
+            return {}
+        rows = self._scaled[self._split.train[self._tuning]]
+        return {spread: self._best(kernel(spread * rows), kernel) for spread in _SPREADS}
+
+    def _best(self, gram: np.ndarray, kernel: Kernel) -> tuple[float, float]:
+        if not kernel.is_definite:
+            require_psd(gram)
+        rows, folds = self._split.train[self._tuning], self._split.folds[self._tuning]
+        place, accuracy = best_penalty(score_folds(gram, gram, self._part(rows), folds, _CS))
         return _CS[place], round(accuracy, 12)
 
     def _part(self, rows: np.ndarray) -> Points:
         data = self._dataset
         groups = None if data.groups is None else data.groups[rows]
         return Points(self._scaled[rows], data.y[rows], data.positive, groups)
+
+
+def _has_low_rank(kernel: Kernel, n_features: int) -> bool:
+    """Whether `KernelSVC` is sure to fit many rows without their matrix."""
+    if not (isinstance(kernel, QuantumKernel) and kernel.is_exact):
+        return False
+    return kernel.embedding.template(n_features).width <= LOW_RANK_QUBITS
