@@ -24,7 +24,7 @@ PYTHON = {
     "Gram, `RandomBases(81)`": "QuantumKernel(IQP(4, 1), Shots(1024, 0), RandomBases(81))(X)",
     "`KernelSVC`, HE2": "KernelSVC(he2, C=10).fit(X, y).predict(X + 0.01)",
     "`KernelSVC`, a user's circuit": "KernelSVC(QuantumKernel(circuit), 1e4).fit(X, y)",
-    "`KernelSVC`, 30 features, 4 classes": "KernelSVC(broad, C=10).fit(X30, y4).predict(X30 + 0.01)",
+    "`KernelSVC`, 30 features, 4 classes": "KernelSVC(broad, C=10).fit(X30, y4).predict(X30 + 0.1)",
     "`PegasosSVC`": "PegasosSVC(he2).fit(X, y).predict(X + 0.01)",
     "`target_alignment`": "target_alignment(he2, X, y4, centered=True)",
     "`alignment_gradient`, adjoint": "alignment_gradient(he2, X, y, 'adjoint')",

@@ -173,7 +173,7 @@ class QuantumKernel(Kernel):
             self.check_before_measuring(training)
         width = self._template(X.shape[1]).width
         if hasattr(self._scheme(), "max_error") and width <= _MAX_REHEARSED_WIDTH:
-            clone(self).set_params(backend=None)(X, Y)
+            clone(self).set_params(backend=None)._estimate(X, Y)
 
     def check_before_measuring(self, X: np.ndarray) -> None:
         # Noise would pass for contrast, so the most distant points are compared exactly.
