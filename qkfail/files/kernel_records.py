@@ -7,11 +7,12 @@ from typing import Any, cast
 import numpy as np
 from qiskit import QuantumCircuit, qasm3
 from qiskit.circuit import Parameter
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 
 from qkfail import backends, circuits, kernels
 from qkfail.backends.profiles import BackendProfile, DeviceProfile
 from qkfail.circuits.embeddings import TrainableEmbedding
+from qkfail.circuits.gates import to_circuit
 from qkfail.errors import InputError
 from qkfail.settings import read_settings
 
@@ -74,7 +75,18 @@ def rebuild(record: Any) -> Any:
 
 def storable(kernel: Any, points: np.ndarray) -> dict[str, Any]:
     """The kernel's record, once it is shown to give the same kernel again on these points."""
-    record = record_of(kernel)
+    try:
+        return _checked(record_of(kernel), kernel, points)
+    except InputError:
+        if not isinstance(getattr(kernel, "embedding", None), circuits.CircuitEmbedding):
+            raise
+    # OpenQASM garbles the parameters of some composite gates, but not those of their parts.
+    template = kernel.embedding.template(points.shape[1])
+    opened = clone(kernel).set_params(embedding__source=to_circuit(template.width, template.gates))
+    return _checked(record_of(opened), kernel, points)
+
+
+def _checked(record: Any, kernel: Any, points: np.ndarray) -> dict[str, Any]:
     if not isinstance(kernel, kernels.Kernel):
         raise InputError(f"a model file needs a kernel object, not {kernel!r}")
     settings = kernel.get_params()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
+from qiskit.circuit.library import ZZFeatureMap
 from sklearn.svm import SVC
 
 from qkfail import HE2, RBF, KernelSum, KernelSVC, QuantumKernel
@@ -113,3 +114,11 @@ def test_unusable_files(tmp_path):
         spoil()
         with pytest.raises(InputError, match=cause):
             load_model(file)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_circuit_of_composite_gates_is_stored_as_their_parts():
+    X = np.random.default_rng(0).uniform(0, 2, (30, 2))
+    model = KernelSVC(QuantumKernel(ZZFeatureMap(2))).fit(X, X[:, 0] > 1)
+    save_model(model, "m")
+    np.testing.assert_allclose(load_model("m").kernel(X), model.kernel_(X), atol=1e-12)
