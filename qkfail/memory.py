@@ -1,4 +1,4 @@
-"""Refuse work that cannot fit, before the operating system kills the process for it."""
+"""Keep work within memory, or refuse it before the operating system kills the process for it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -51,7 +51,22 @@ def require_memory(
 ) -> None:
     """Raise `TooLargeError` unless `needed` bytes are free for `job`."""
     if needed > _TOO_SMALL_TO_CHECK and needed > (free := (free_bytes or available_memory)()):
-        amount = f"{needed / 1e9:,.1f} GB" if needed < 1e15 else "over a million GB"
-        raise TooLargeError(
-            f"{job} needs {amount} of memory, and {free / 1e9:,.1f} GB is free: {remedy}"
-        )
+        raise too_large(needed, free, job, remedy)
+
+
+def too_large(needed: int, free: int, job: str, remedy: str) -> TooLargeError:
+    return TooLargeError(
+        f"{job} needs {_amount(needed)} of memory, and {_amount(free)} is free: {remedy}"
+    )
+
+
+def blocks(count: int, size: int, start: int = 0) -> list[slice]:
+    """Consecutive slices from `start` up to `count`, each of `size` at most and one at least."""
+    size = max(size, 1)
+    return [slice(first, min(first + size, count)) for first in range(start, count, size)]
+
+
+def _amount(size: int) -> str:
+    if size < 1e9:
+        return f"{size / 1e6:.0f} MB"
+    return f"{size / 1e9:,.1f} GB" if size < 1e15 else "over a million GB"

@@ -18,7 +18,7 @@ from qkfail.backends.sampling import Job
 from qkfail.circuits.expressions import Expressions
 from qkfail.errors import InputError, QkfailError
 from qkfail.limits import require_simulable
-from qkfail.memory import require_memory
+from qkfail.memory import blocks, require_memory
 
 _MAX_DENSITY_WIDTH = 12
 _PAIRS_AT_ONCE = 64
@@ -69,9 +69,7 @@ class Aer(DeviceSimulator):
             shots = calibration_shots(job.shots)
             readout = Readout(self.readout, runner.measure_rates(shots, job.key), shots)
 
-        size = max(min(_PAIRS_AT_ONCE, _AMPLITUDES_AT_ONCE >> width), 1)
-        for start in range(0, len(pairs), size):
-            batch = slice(start, start + size)
+        for batch in blocks(len(pairs), min(_PAIRS_AT_ONCE, _AMPLITUDES_AT_ONCE >> width)):
             values = np.hstack([pairs.rows[pairs.first[batch]], pairs.rows[pairs.second[batch]]])
             keys = job.keys[batch].tolist()
             if not runner.gives_distributions(job.shots):

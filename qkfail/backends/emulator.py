@@ -25,9 +25,10 @@ from qkfail.backends.rehearsal import rehearse
 from qkfail.backends.sampling import Job
 from qkfail.checks import one_of
 from qkfail.errors import InputError
+from qkfail.memory import blocks
 from qkfail.simulation.arrays import Place, place_of
 from qkfail.simulation.channels import Channel, diagonal_effects
-from qkfail.simulation.overlaps import pair_blocks, renumbered
+from qkfail.simulation.indexing import pair_blocks, renumbered
 
 _BLOCK_ENTRIES = 2**22
 _MAX_REMEMBERED_PAIRS = 2**23
@@ -138,8 +139,7 @@ class Emulator(DeviceSimulator):
         size, held = 8 * 4**width, 1 if pairs.is_alone else count
         room = place_of(self.gpu).room(
             held,
-            2 * size,
-            5 * effects * size + 32 * _BLOCK_ENTRIES,
+            lambda states: (2 * states + 5 * effects) * size + 32 * _BLOCK_ENTRIES,
             f"emulating {count:,} points on {width} qubits",
             "use fewer qubits, or the Aer backend",
         )
@@ -185,7 +185,7 @@ def _moments(
     digest = hashlib.sha256()
     for array in pairs.rows, pairs.first, pairs.second, scores:
         digest.update(np.ascontiguousarray(array).data)
-    key = pairs.circuit, noise, digest.digest()
+    key = pairs.circuit, compiled, noise, place, digest.digest()
     if (moments := _last_moments.get(key)) is None:
         _last_moments.clear()
         products = np.array([reduce(np.kron, each[::-1]) for each in scores])
@@ -207,7 +207,7 @@ def _expectations(
         height = max(_BLOCK_ENTRIES // final.shape[1], 1)
         used = np.flatnonzero(final.any(axis=0))
         used, effects = place.xp.asarray(used), place.xp.asarray(final[:, used].T)
-        for part in (slice(start, start + height) for start in range(0, len(pairs), height)):
+        for part in blocks(len(pairs), height):
             yield (
                 part,
                 place.to_host(compute.states(pairs.rows[pairs.first[part]])[:, used] @ effects),

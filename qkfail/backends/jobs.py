@@ -14,7 +14,7 @@ from qkfail.backends.pairs import Pairs
 from qkfail.backends.protocol import Price
 from qkfail.circuits.gates import listed_gates
 from qkfail.errors import InputError
-from qkfail.simulation.overlaps import renumbered
+from qkfail.simulation.indexing import renumbered
 
 # The service's limits for one job.
 _MAX_EXECUTIONS = 10**7

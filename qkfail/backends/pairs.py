@@ -11,7 +11,7 @@ from qkfail.circuits import Template
 from qkfail.errors import InputError
 from qkfail.limits import ENTRY_BYTES
 from qkfail.memory import require_memory
-from qkfail.simulation.overlaps import renumbered
+from qkfail.simulation.indexing import renumbered
 
 _BYTES_PER_ENTRY = ENTRY_BYTES["a matrix measured pair by pair"]
 

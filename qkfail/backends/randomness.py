@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import gammaln, ndtri
 
 from qkfail.backends.pairs import Pairs
+from qkfail.memory import blocks
 
 _DRAWS_AT_ONCE = 2**15  # whose many temporary arrays stay in the cache
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -39,8 +40,7 @@ def normal(keys: np.ndarray) -> np.ndarray:
 def binomial(keys: np.ndarray, trials: int | np.ndarray, probability: np.ndarray) -> np.ndarray:
     """An exact binomial draw for each key."""
     draws, n = np.empty(len(keys)), np.broadcast_to(np.asarray(trials, dtype=float), keys.shape)
-    for start in range(0, len(keys), _DRAWS_AT_ONCE):
-        part = slice(start, start + _DRAWS_AT_ONCE)
+    for part in blocks(len(keys), _DRAWS_AT_ONCE):
         draws[part] = _binomial(keys[part], n[part], probability[part])
     return draws
 

@@ -13,6 +13,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
 from qkfail.circuits.embeddings import Embedding, TrainableEmbedding
+from qkfail.circuits.gates import is_self_contained
 from qkfail.circuits.template import Template
 from qkfail.errors import InputError
 from qkfail.limits import declared_qubits, read_text, require_circuit
@@ -79,7 +80,8 @@ class CircuitEmbedding(TrainableEmbedding):
             template = Template(
                 snapshot.remove_final_measurements(inplace=False), features, weights
             )
-            _translated[self] = self.source, snapshot, template
+            if is_self_contained(snapshot):
+                _translated[self] = self.source, snapshot, template
         return template
 
     def _split_parameters(self) -> tuple[tuple[Parameter, ...], tuple[Parameter, ...]]:

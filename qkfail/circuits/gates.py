@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import CircuitInstruction, Instruction, ParameterExpression
+from qiskit.circuit import Barrier, CircuitInstruction, Instruction, Measure, ParameterExpression
 from qiskit.circuit import Gate as QiskitGate
 from qiskit.circuit.library import PauliEvolutionGate, get_standard_gate_name_mapping
 from qiskit.exceptions import QiskitError
@@ -70,6 +70,16 @@ def to_circuit(width: int, gates: Iterable[Gate]) -> QuantumCircuit:
     for name, qubits, angle in gates:
         getattr(circuit, name)(*([] if angle is None else [angle]), *qubits)
     return circuit
+
+
+def is_self_contained(circuit: QuantumCircuit) -> bool:
+    """Whether a copy shares nothing that can be edited, as a library gate shares its operator."""
+    return all(
+        is_self_contained(step.operation.definition)
+        if type(step.operation) in (QiskitGate, Instruction) and step.operation.definition
+        else step.is_standard_gate() or isinstance(step.operation, Barrier | Measure)
+        for step in circuit.data
+    )
 
 
 def _other_names(circuit: QuantumCircuit) -> set[str]:

@@ -14,6 +14,7 @@ from qkfail.checks import as_points
 from qkfail.errors import InputError
 from qkfail.files.units import Convention
 from qkfail.laminate.envelope import Envelope, Margins
+from qkfail.memory import blocks
 
 if TYPE_CHECKING:
     from qkfail.kernels import Kernel
@@ -154,9 +155,11 @@ class ClassifierModel:
         if (names := list(map(str, getattr(X, "columns", self.features)))) != self.features:
             raise InputError(f"X has the columns {names}, but the model's are {self.features}")
         self._require_training_matrix()
-        points, rows = (points - self.offset) * self.factor, _ENTRIES_AT_ONCE // len(self.points)
-        parts = (points[start : start + rows] for start in range(0, len(points), rows))
-        values = [self.kernel.columns(p, self.points, self.support) @ self.coef.T for p in parts]
+        points = (points - self.offset) * self.factor
+        values = [
+            self.kernel.columns(points[rows], self.points, self.support) @ self.coef.T
+            for rows in blocks(len(points), _ENTRIES_AT_ONCE // len(self.points))
+        ]
         return np.concatenate(values) + self.intercept
 
     def _require_training_matrix(self) -> None:

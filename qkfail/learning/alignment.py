@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import type_of_target
 from qkfail.checks import as_points, one_of, real_array
 from qkfail.errors import InputError
 from qkfail.kernels import Kernel
-from qkfail.memory import require_memory
+from qkfail.memory import blocks, require_memory
 
 _ENTRIES_AT_ONCE = 2**16
 
@@ -22,14 +22,6 @@ def target_alignment(kernel: Kernel, X: ArrayLike, y: ArrayLike, centered: bool 
     points = as_points(X)
     codes = class_codes(y, len(points))
     return score(kernel(points, points), codes, centered)
-
-
-def alignment_of(gram: ArrayLike, y: ArrayLike, centered: bool = False) -> float:
-    """The target alignment of a Gram matrix that is already computed."""
-    matrix = real_array(gram, "the Gram matrix")
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-        raise InputError(f"the Gram matrix must be square, but its shape is {matrix.shape}")
-    return score(matrix, class_codes(y, len(matrix)), centered)
 
 
 def alignment_gradient(
@@ -147,9 +139,8 @@ class _Cosine:
         self.value = float(overlap / (self.gram_norm * self.target_norm))
 
     def strips(self) -> Iterator[tuple[slice, np.ndarray]]:
-        height = max(_ENTRIES_AT_ONCE // len(self._gram), 1)
-        for start in range(0, len(self._gram), height):
-            strip = self._gram[rows := slice(start, start + height)]
+        for rows in blocks(len(self._gram), _ENTRIES_AT_ONCE // len(self._gram)):
+            strip = self._gram[rows]
             if self._means is not None:
                 strip = strip - self._means
                 strip -= strip.mean(axis=1, keepdims=True)

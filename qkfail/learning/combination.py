@@ -13,7 +13,7 @@ from qkfail.checks import as_points, one_of
 from qkfail.errors import InputError
 from qkfail.kernels import Kernel, KernelProduct, KernelSum
 from qkfail.learning.alignment import class_codes
-from qkfail.memory import require_memory
+from qkfail.memory import blocks, require_memory
 
 _ENTRIES_AT_ONCE = 2**19
 _ROUND_OFF = 1e-13
@@ -71,8 +71,7 @@ def _centred_products(
 ) -> tuple[np.ndarray, np.ndarray]:
     """<K, L> for all centred candidates, and <K, y y^T>. No product is ever held whole."""
     size = len(codes)
-    height = max(_ENTRIES_AT_ONCE // (size * len(terms)), 1)
-    strips = [slice(start, start + height) for start in range(0, size, height)]
+    strips = blocks(size, _ENTRIES_AT_ONCE // (size * len(terms)))
 
     def candidates(rows: slice) -> np.ndarray:
         return np.stack([math.prod(grams[i][rows] for i in term) for term in terms])

@@ -1,5 +1,6 @@
 """Where the engine's arrays live: with NumPy, or on a GPU with CuPy."""
 
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +10,7 @@ import numpy as np
 
 from qkfail.checks import one_of
 from qkfail.errors import InputError
-from qkfail.memory import available_memory, require_memory
+from qkfail.memory import available_memory, too_large
 
 _ALWAYS_FREE = 2**26  # bytes; asking the system takes longer than so small a job
 _SPARE = 0.15  # of the free memory is left alone
@@ -30,14 +31,23 @@ class Place:
     chunk_amplitudes: int
 
     def room(
-        self, count: int, each: int, fixed: int, job: str, remedy: str, limit: int | None = None
+        self,
+        count: int,
+        needed: Callable[[int], int],
+        job: str,
+        remedy: str,
+        limit: int | None = None,
     ) -> int:
-        """How many of `count` arrays of `each` bytes fit beside `fixed` bytes. Two must."""
-        if limit is None and count * each + fixed < _ALWAYS_FREE:
+        """For how many of `count` states there are the bytes `needed`. There must be for two."""
+        if limit is None and needed(count) < _ALWAYS_FREE:
             return count
-        free, fewest = min(self.free_bytes(), limit or 2**62), min(count, 2)
-        require_memory(fewest * each + fixed, job, remedy, lambda: free)
-        return min(max(int((1 - _SPARE) * (free - fixed)) // each, fewest), count)
+        free, fewest = self.free_bytes(), min(count, 2)
+        if limit is not None and limit < free:
+            free, remedy = limit, f"raise memory_limit, or {remedy}"
+        if needed(fewest) > free:
+            raise too_large(needed(fewest), free, job, remedy)
+        usable = free - _SPARE * max(free - needed(0), 0)
+        return max(bisect(range(1, count + 1), usable, key=needed), fewest)
 
 
 # A tile and its copy stay in a core's own cache, or at least in the shared one.

@@ -17,6 +17,7 @@ from qkfail.simulation.arrays import Place
 from qkfail.simulation.diagonals import diagonal_steps
 from qkfail.simulation.steps import Hadamards, Step, moved
 
+_WIDEST_AS_ONE = 5  # block of Hadamards
 _HADAMARD = np.array([[1, 1], [1, -1]]) / np.sqrt(2)
 
 
@@ -65,7 +66,7 @@ def _elementary(gates: Iterable[Gate]) -> Iterator[Gate]:
 
 def _hadamard_steps(gates: list[Gate], width: int, size: int) -> Iterator[Hadamards]:
     turned = {q for q, count in Counter(gate.qubits[0] for gate in gates).items() if count % 2}
-    for block in np.array_split(range(width), 1 if width < 2 * size else -(-width // size)):
+    for block in np.array_split(range(width), 1 if width <= _WIDEST_AS_ONE else -(-width // size)):
         if inside := turned.intersection(block.tolist()):
             span = range(max(inside), min(inside) - 1, -1)
             matrix = reduce(np.kron, [_HADAMARD if q in inside else np.eye(2) for q in span])

@@ -8,6 +8,7 @@ from qiskit.circuit import ParameterVector
 
 from qkfail.circuits import Template
 from qkfail.circuits.gates import to_circuit
+from qkfail.memory import blocks
 from qkfail.simulation.arrays import Place
 from qkfail.simulation.states import simulate
 
@@ -18,9 +19,8 @@ def distributions(
     template: Template, rows: np.ndarray, first: np.ndarray, second: np.ndarray | None, place: Place
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Blocks of (circuits, 2^width): `rows[first]` computed, and `rows[second]` then uncomputed."""
-    height = max(_AMPLITUDES_AT_ONCE >> template.width, 1)
     circuit = template if second is None else _mirrored(template)
-    for part in (slice(start, start + height) for start in range(0, len(first), height)):
+    for part in blocks(len(first), _AMPLITUDES_AT_ONCE >> template.width):
         values = np.hstack([rows[side[part]] for side in (first, second) if side is not None])
         yield part, place.to_host(np.abs(simulate(circuit, values, place)) ** 2)
 

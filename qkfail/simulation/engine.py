@@ -10,7 +10,9 @@ from typing import Protocol
 import numpy as np
 
 from qkfail.circuits import Template
+from qkfail.memory import blocks
 from qkfail.simulation.arrays import CPU, Place
+from qkfail.simulation.indexing import renumbered
 from qkfail.simulation.overlaps import fidelities, fidelity_costates, pair_fidelities, scratch_bytes
 from qkfail.simulation.states import Simulation, simulate, state_bytes, working_bytes
 
@@ -52,7 +54,7 @@ class Engine:
         """Each left row with its own right row."""
         count, self._last = len(left.values), None
         overlaps = np.empty(count, complex)
-        for rows in _blocks(0, count, self._room(left, count, count, copies=3)):
+        for rows in blocks(count, self._room(left, count, count, copies=3)):
             products = self._states(left, rows).conj() * self._states(right, rows)
             overlaps[rows] = self._place.to_host(products.sum(axis=1))
         return np.abs(overlaps) ** 2
@@ -60,9 +62,15 @@ class Engine:
     def pairs(self, side: Rows, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The entries [first, second] of the Gram matrix, for pairs sorted by `second`."""
         count = len(side.values)
-        if self._room(side, count, len(first), copies=2) == count:
+        if (room := self._room(side, count, 4 * len(first), copies=2)) == count:
             return pair_fidelities(self._states(side), first, second)
-        return self.matrix(side, None)[first, second]
+        size = max(room // 2, 1)
+        groups = second // size * count + first // size
+        order, values = groups.argsort(kind="stable"), np.empty(len(first))
+        for pairs in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+            rows, places = renumbered(np.concatenate([first[pairs], second[pairs]]))
+            values[pairs] = pair_fidelities(self._states(side, rows), *places.reshape(2, -1))
+        return values
 
     def linearize(self, side: Rows) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         """The Gram matrix, and a map from a symmetric gradient by it to one by `side.values`."""
@@ -81,11 +89,11 @@ class Engine:
         columns = left if right is None else right
         matrix = np.empty((len(left.values), len(columns.values)))
         kept, passing = _shares(room)
-        for rows in _blocks(0, len(matrix), kept):
+        for rows in blocks(len(matrix), kept):
             held = self._states(left, rows)
             if right is None:
                 matrix[rows, rows] = self._fidelities(held, None)
-            for part in _blocks(rows.stop if right is None else 0, matrix.shape[1], passing):
+            for part in blocks(matrix.shape[1], passing, rows.stop if right is None else 0):
                 matrix[rows, part] = self._fidelities(self._states(columns, part), held).T
                 if right is None:
                     matrix[part, rows] = matrix[rows, part].T
@@ -94,17 +102,17 @@ class Engine:
 
     def _gradient_in_blocks(self, side: Rows, by_gram: np.ndarray, room: int) -> np.ndarray:
         gradient, (kept, passing) = np.empty_like(side.values), _shares(room)
-        for rows in _blocks(0, len(gradient), kept):
+        for rows in blocks(len(gradient), kept):
             run = Simulation(side.circuit, side.values[rows], self._place)
             costates = fidelity_costates(run.states, run.states, by_gram[rows, rows], self._place)
-            for part in _blocks(0, rows.start, passing) + _blocks(rows.stop, len(by_gram), passing):
+            for part in blocks(rows.start, passing) + blocks(len(by_gram), passing, rows.stop):
                 others = self._states(side, part)
                 costates += fidelity_costates(run.states, others, by_gram[rows, part], self._place)
             gradient[rows] = run.pull_back(costates)
             del run, costates
         return gradient
 
-    def _states(self, side: Rows, part: slice = slice(None)) -> np.ndarray:
+    def _states(self, side: Rows, part: slice | np.ndarray = slice(None)) -> np.ndarray:
         return simulate(side.circuit, side.values[part], self._place)
 
     def _fidelities(self, left: np.ndarray, right: np.ndarray | None) -> np.ndarray:
@@ -113,22 +121,16 @@ class Engine:
     def _room(self, side: Rows, count: int, entries: int, copies: int = 1) -> int:
         """For how many of `count` points there are `copies` of a state, beside `entries` floats."""
         width, place = side.circuit.width, self._place
-        working = working_bytes(width, count, place) + scratch_bytes(count, 1 << width, place)
-        return place.room(
-            count,
-            copies * state_bytes(width),
-            8 * entries + working,
-            f"simulating {count:,} points on {width} qubits",
-            "use fewer qubits or points",
-            self._limit,
-        )
+
+        def needed(held: int) -> int:
+            working = working_bytes(width, held, place) + scratch_bytes(held, 1 << width, place)
+            return held * copies * state_bytes(width) + working + 8 * entries
+
+        job = f"simulating {count:,} points on {width} qubits"
+        return place.room(count, needed, job, "use fewer qubits or points", self._limit)
 
 
 def _shares(room: int) -> tuple[int, int]:
     """The sizes of the block that is held, and of those that pass by."""
     passing = max(room // _STREAMED, 1)
     return max(room - 2 * passing, 1), passing
-
-
-def _blocks(start: int, stop: int, size: int) -> list[slice]:
-    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]

@@ -1,11 +1,13 @@
 """Squared overlaps of states, in tiles, so that no full complex matrix is formed."""
 
-from collections.abc import Iterator
+import math
 
 import numpy as np
 
+from qkfail.memory import blocks
 from qkfail.simulation import products
 from qkfail.simulation.arrays import CPU, Place
+from qkfail.simulation.indexing import pair_blocks
 
 _LONGEST_AS_DENSITY = 4
 _SHORTEST_FOR_THREE = 64  # below this many amplitudes, its sums cost more than it saves
@@ -47,8 +49,7 @@ def scratch_bytes(count: int, length: int, place: Place) -> int:
 
 
 def _even_parts(count: int, most: int) -> list[slice]:
-    size = -(-count // -(-count // most))
-    return [slice(start, start + size) for start in range(0, count, size)]
+    return blocks(count, math.ceil(count / math.ceil(count / most)))
 
 
 def pair_fidelities(states: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -59,41 +60,12 @@ def pair_fidelities(states: np.ndarray, first: np.ndarray, second: np.ndarray) -
     return values
 
 
-def pair_blocks(
-    first: np.ndarray, second: np.ndarray, height: int
-) -> Iterator[tuple[slice, np.ndarray | slice, np.ndarray, tuple[np.ndarray, np.ndarray]]]:
-    """Cut pairs, sorted by `second`, into blocks that one matrix product covers.
-
-    Yields which pairs, the block's first and second rows, and each pair's [second, first] in it.
-    """
-    starts = np.flatnonzero(np.diff(second, prepend=-1))[::height].tolist()
-    for start, stop in zip(starts, [*starts[1:], len(second)], strict=True):
-        pairs = slice(start, stop)
-        (firsts, columns), (seconds, rows) = renumbered(first[pairs]), renumbered(second[pairs])
-        in_one_run = firsts[-1] - firsts[0] == len(firsts) - 1  # a slice saves copying them
-        yield (
-            pairs,
-            slice(firsts[0], firsts[-1] + 1) if in_one_run else firsts,
-            seconds,
-            (rows, columns),
-        )
-
-
-def renumbered(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique` with the inverse, without its sort where the indices are dense."""
-    if indices.max() > 4 * len(indices):
-        return np.unique(indices, return_inverse=True)
-    used = np.bincount(indices) > 0
-    return np.flatnonzero(used), (np.cumsum(used) - 1)[indices]
-
-
 def fidelity_costates(
     states: np.ndarray, others: np.ndarray, gram_gradient: np.ndarray, place: Place = CPU
 ) -> np.ndarray:
     """Pull a symmetric gradient by the Gram matrix back to `states`, from the `others`' columns."""
     costates = np.empty_like(states)
-    for start in range(0, len(states), place.strip_rows):
-        rows = slice(start, start + place.strip_rows)
+    for rows in blocks(len(states), place.strip_rows):
         weights = states[rows].conj() @ others.T
         np.conjugate(weights, out=weights)
         weights *= place.xp.asarray(gram_gradient[rows])

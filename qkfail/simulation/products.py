@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from qkfail.memory import blocks
+
 
 def densities(states: np.ndarray) -> np.ndarray:
     """Re + Im of each density matrix. One part is symmetric and one antisymmetric, so both last."""
@@ -60,8 +62,7 @@ def _chunks(
     left: np.ndarray, right: np.ndarray | None, size: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The same amplitudes of both, so that copies of long states stay small."""
-    for start in range(0, left.shape[1], size):
-        part = slice(start, start + size)
+    for part in blocks(left.shape[1], size):
         yield left[:, part], (left if right is None else right)[:, part]
 
 

@@ -1,12 +1,11 @@
 """The states of many points, and gradients through them by one adjoint sweep."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from qkfail.circuits import Template
-from qkfail.memory import require_memory
+from qkfail.memory import blocks, require_memory
 from qkfail.simulation.angles import angles_of
 from qkfail.simulation.arrays import CPU, Place
 from qkfail.simulation.compiler import compile_template
@@ -91,9 +90,8 @@ class Simulation:
                 self._diagonals[id(step)] = diagonal
         return diagonal
 
-    def _tiles(self) -> Iterator[slice]:
-        size = _tile_points(self._template.width, self._place)
-        return (slice(start, start + size) for start in range(0, len(self._values), size))
+    def _tiles(self) -> list[slice]:
+        return blocks(len(self._values), _tile_points(self._template.width, self._place))
 
 
 def working_bytes(width: int, count: int, place: Place) -> int:

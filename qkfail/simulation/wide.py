@@ -11,6 +11,7 @@ import numpy as np
 
 from qkfail.circuits import Template
 from qkfail.circuits.gates import Gate
+from qkfail.memory import blocks
 from qkfail.simulation.angles import Angles, angles_of
 from qkfail.simulation.arrays import Place
 from qkfail.simulation.compiler import in_layers
@@ -36,7 +37,7 @@ class _Turns:
     rows: np.ndarray
     half_scales: np.ndarray
     columns: np.ndarray  # the first of -i n.sigma, for the axis n
-    blocks: tuple[range, ...]  # of neighbouring qubits, highest first; idle ones are left out
+    groups: tuple[range, ...]  # of neighbouring qubits, highest first; idle ones are left out
 
     def matrices(self, angles: np.ndarray) -> np.ndarray:
         """(qubits, 2, 2, points), each of the form [[a, -b*], [b, a*]]."""
@@ -57,15 +58,15 @@ def wide_states(template: Template, values: np.ndarray, place: Place) -> np.ndar
     rows, size = place.xp.asarray(rows), max(place.wide_amplitudes >> template.width, 1)
     states = place.xp.empty((len(values), 2**template.width), complex)
     scratch = np.empty_like(states[:size])
-    for start in range(0, len(values), size):
-        angles, result = rows[:, start : start + size], states[start : start + size]
+    for points in blocks(len(values), size):
+        angles, result = rows[:, points], states[points]
         tile, spare = result, scratch[: len(result)]
         _open(opening.matrices(angles), tile)
         for step in steps:
             if isinstance(step, _Turns):
-                tile, spare = _turn(step.matrices(angles), step.blocks, tile, spare)
+                tile, spare = _turn(step.matrices(angles), step.groups, tile, spare)
             elif isinstance(step, Permutation):
-                tile[:] = tile.take(step.sources, axis=1)
+                tile = tile.take(step.sources, axis=1)
             else:
                 by_qubit = tile.reshape(len(tile), *[2] * template.width)
                 for factor in step.factors:
@@ -83,11 +84,11 @@ def _open(matrices: np.ndarray, tile: np.ndarray) -> None:
 
 
 def _turn(
-    matrices: np.ndarray, blocks: tuple[range, ...], tile: np.ndarray, spare: np.ndarray
+    matrices: np.ndarray, groups: tuple[range, ...], tile: np.ndarray, spare: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The turned tile, and the array that is now spare."""
-    is_full, points = sum(map(len, blocks)) == len(matrices), len(tile)
-    for block in blocks:
+    is_full, points = sum(map(len, groups)) == len(matrices), len(tile)
+    for block in groups:
         matrix, size = _joined(matrices[block.start : block.stop]), 2 ** len(block)
         if is_full:
             # Each product takes the top qubits to the bottom, which keeps it one plain product
@@ -146,6 +147,6 @@ def _turns(gates: list[Gate], angles: Angles, width: int, place: Place) -> _Turn
             columns[slot, qubit] = -1j * z, y - 1j * x
     size = min(place.block_qubits, max(width // 3, _SMALLEST_BLOCK))  # small beside the state
     groups = np.array_split(range(width), -(-width // size))[::-1]
-    blocks = [range(g[0], g[-1] + 1) for g in groups if any(by_qubit[qubit] for qubit in g)]
+    busy = [range(g[0], g[-1] + 1) for g in groups if any(by_qubit[qubit] for qubit in g)]
     put = place.xp.asarray
-    return _Turns(put(rows), put(half_scales), put(columns), tuple(blocks))
+    return _Turns(put(rows), put(half_scales), put(columns), tuple(busy))

@@ -7,7 +7,7 @@ from qkfail import ZZ, QuantumKernel
 from qkfail.backends import Emulator, Result, Statevector
 from qkfail.backends.readout import pooled_shots
 from qkfail.kernels import AllPairs
-from qkfail.learning.alignment import alignment_of
+from qkfail.learning.alignment import class_codes, score
 
 EMBEDDING, SHOTS, OFF = ZZ(4, 2, "linear"), 1024, np.triu_indices(24, 1)
 
@@ -60,7 +60,7 @@ def test_the_figures_follow_from_the_counts(read, run, published, computed):
     X, y, device = points[:, :4], points[:, 4], Recorded(read(f"zeros_{run}"))
     exact = QuantumKernel(EMBEDDING)(X)
     np.testing.assert_allclose(exact, read("exact"), atol=1e-11)
-    assert alignment_of(exact, y, centered=True) == pytest.approx(0.158511, abs=1e-6)
+    assert score(exact, class_codes(y, len(y)), centered=True) == pytest.approx(0.158511, abs=1e-6)
 
     estimate = QuantumKernel(EMBEDDING, device).estimate(X)
     gram, a, b = estimate.values, centred(estimate.values), centred(exact)
@@ -68,7 +68,7 @@ def test_the_figures_follow_from_the_counts(read, run, published, computed):
         rmse(gram, exact),
         np.abs(gram - exact)[OFF].mean(),
         np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b),
-        alignment_of(gram, y, centered=True),
+        score(gram, class_codes(y, len(y)), centered=True),
     ] == pytest.approx(published, abs=1e-6)
     assert [
         gram.diagonal().mean(),

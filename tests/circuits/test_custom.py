@@ -214,3 +214,13 @@ def test_a_circuit_edited_after_use_is_translated_again(edit):
     states = np.array([Statevector(circuit.assign_parameters(row)).data for row in rows])
     np.testing.assert_allclose(kernel(points), abs(states.conj() @ states.T) ** 2, atol=1e-12)
     assert not np.allclose(kernel(points), before)
+
+
+def test_an_edited_operator_of_a_library_gate_counts():
+    circuit = QuantumCircuit(2)
+    circuit.h([0, 1])
+    circuit.append(PauliEvolutionGate(SparsePauliOp("ZZ"), Parameter("x0")), [0, 1])
+    kernel = QuantumKernel(circuit)
+    assert kernel([[0], [0.5]])[0, 1] == pytest.approx(np.cos(0.5) ** 2)
+    circuit.data[2].operation.operator.coeffs[0] = 2
+    assert kernel([[0], [0.5]])[0, 1] == pytest.approx(np.cos(1) ** 2)

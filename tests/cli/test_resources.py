@@ -103,7 +103,10 @@ def test_a_profiles_memory_limit(run):
     assert parse_backend("small.toml").memory_limit == 10**8
     Path("bytes.toml").write_text('backend = "statevector"\nmemory_limit = 2e9')
     assert parse_backend("bytes.toml").memory_limit == 2 * 10**9
-    assert "0.1 GB is free" in run("gram t.csv --kernel he2:20x1 --backend small.toml").err
+    assert (
+        "100 MB is free: raise memory_limit"
+        in run("gram t.csv --kernel he2:20x1 --backend small.toml").err
+    )
 
 
 def test_the_memory_limit_holds_for_one_command(run, monkeypatch):

@@ -8,7 +8,7 @@ from qkfail.backends import Emulator, Result, Shots, Statevector
 from qkfail.backends.pairs import distinct_pairs
 from qkfail.kernels import AllPairs
 from qkfail.kernels.repair import repair
-from qkfail.learning.alignment import alignment_of, target_alignment
+from qkfail.learning.alignment import class_codes, score, target_alignment
 
 X = np.random.default_rng(0).uniform(0, np.pi, (120, 3))
 EMBEDDING = HE2(3, 2)
@@ -216,7 +216,7 @@ def test_the_shift_gradient_on_a_noisy_device_is_that_of_its_own_matrix():
     direction = np.random.default_rng(0).normal(size=theta.shape)
     diagonal = np.diag(kernel(X[:5]).diagonal())  # its slope is only noise, and is not measured
     up, down = (
-        alignment_of(np.where(diagonal, diagonal, gram), labels)
+        score(np.where(diagonal, diagonal, gram), class_codes(labels, len(labels)), False)
         for step in (1e-5, -1e-5)
         for gram in [kernel.with_values({"theta": theta + step * direction})(X[:5])]
     )

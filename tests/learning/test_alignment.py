@@ -17,7 +17,7 @@ from qkfail import (
     alignment_gradient,
     target_alignment,
 )
-from qkfail.learning.alignment import alignment_of
+from qkfail.learning.alignment import class_codes, score
 
 X = np.random.default_rng(0).uniform(0, np.pi, (200, 3))
 y = np.linalg.norm(X - 1.5, axis=1) > 1.4
@@ -36,8 +36,8 @@ def test_alignment_is_its_formula_however_labels_are_coded(centered):
 def test_the_ideal_matrix_of_three_classes_scores_one():
     labels = np.array([*"aaabbc"])
     ideal = np.where(labels[:, None] == labels, 1, -0.5)
-    assert alignment_of(ideal, labels) == pytest.approx(1)
-    assert alignment_of(ideal + 7, labels, centered=True) == pytest.approx(1)
+    assert score(ideal, class_codes(labels, len(labels)), centered=False) == pytest.approx(1)
+    assert score(ideal + 7, class_codes(labels, len(labels)), centered=True) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("centered", [False, True])

@@ -49,3 +49,7 @@ def test_a_factored_fit_is_the_fit_of_the_whole_matrix(monkeypatch, C, edges):
 def test_unscaled_features_are_refused():
     with pytest.raises(InputError, match="unscaled"):
         KernelSVC(KERNEL).fit(X / 300, RADIUS > 1.5)
+
+
+def test_a_deep_circuits_round_off_is_not_taken_for_rank():
+    assert factorise(QuantumKernel(HE2(3, 40)), X, 500).rows.shape[1] == 4**3

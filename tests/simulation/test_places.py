@@ -3,60 +3,105 @@
 import sys
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from qkfail import HE2, IQP, InputError, QuantumKernel, TooLargeError, alignment_gradient
 from qkfail.backends import Emulator, Shots, Statevector
-from qkfail.kernels import AllPairs, BitFlips, shift
-from qkfail.simulation import arrays
+from qkfail.kernels import AllPairs, BitFlips, Projected, shift
+from qkfail.simulation import arrays, engine
+from qkfail.simulation.states import simulate
 
 X = np.random.default_rng(0).uniform(0, np.pi, (40, 3))
+MANY = np.random.default_rng(1).uniform(0, np.pi, (100, 3))
 
 
-class Remote(np.ndarray):
-    def __array_ufunc__(self, ufunc, method, *inputs, out=(), **options):
-        if any(type(each) is np.ndarray and each.ndim for each in (*inputs, *out)):
-            raise TypeError(f"{ufunc.__name__} mixes a host array with a device array")
-        options |= {"out": tuple(map(np.asarray, out))} if out else {}
-        result = getattr(ufunc, method)(*map(np.asarray, inputs), **options)
-        return out[0] if out else np.asarray(result).view(Remote)
+def inside(value):
+    if isinstance(value, np.ndarray):
+        raise TypeError("a host array is mixed with device arrays")
+    if isinstance(value, tuple | list):
+        return type(value)(map(inside, value))
+    return value.array if isinstance(value, Remote) else value
+
+
+def remote(value):
+    return Remote(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def remotely(function, *arguments, **options):
+    result = function(*inside(arguments), **{name: inside(each) for name, each in options.items()})
+    return options["out"][0] if "out" in options else remote(result)
+
+
+class Remote(NDArrayOperatorsMixin):
+    def __init__(self, array):
+        self.array = array
+
+    def __array__(self, *_, **__):
+        raise TypeError("a device array is copied to the host unasked")
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        return remotely(getattr(ufunc, method), *inputs, **options)
 
     def __array_function__(self, function, types, arguments, options):
-        result = super().__array_function__(function, types, arguments, options)
-        return result.view(Remote) if isinstance(result, np.ndarray) else result
+        return remotely(function, *arguments, **options)
+
+    def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+        found = getattr(self.array, name)
+        return partial(remotely, found) if callable(found) else remote(found)
+
+    def __len__(self):
+        return len(self.array)
+
+    def __getitem__(self, index):
+        return remote(self.array[inside(index)])
+
+    def __setitem__(self, index, value):
+        self.array[inside(index)] = inside(value)
 
 
 @pytest.fixture
 def pretend_gpu(monkeypatch):
-    def remote(function):
-        return lambda *arguments: function(*arguments).view(Remote)
-
-    names = "asarray", "empty", "zeros", "ascontiguousarray"
-    xp = SimpleNamespace(**{name: remote(getattr(np, name)) for name in names})
-    place = replace(arrays.CPU, xp=xp, block_qubits=6, strip_rows=16, overlap_rows=(16, 16))
+    """The GPU's own sizes of work, but for tiles of overlaps that a test can exceed."""
+    names = "empty", "zeros", "ascontiguousarray"
+    cupy = SimpleNamespace(
+        **{name: partial(remotely, getattr(np, name)) for name in names},
+        asarray=lambda array: Remote(np.array(array)),
+        asnumpy=inside,
+        cuda=SimpleNamespace(runtime=SimpleNamespace(memGetInfo=lambda: (8 * 10**9, 0))),
+        get_default_memory_pool=lambda: SimpleNamespace(free_bytes=int),
+    )
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    place = replace(arrays._gpu.__wrapped__(), strip_rows=16, overlap_rows=(30, 30))
     monkeypatch.setattr(arrays, "_gpu", lambda: place)
 
 
-@pytest.mark.parametrize("embedding", [HE2(3, 2), HE2(12, 2), IQP(8, 2), "ring"], ids=repr)
+@pytest.mark.parametrize(
+    "embedding", [HE2(2, 2), HE2(3, 2), HE2(12, 2), IQP(8, 2), "ring"], ids=repr
+)
 def test_the_gpu_path_gives_the_cpus_numbers(pretend_gpu, repository, embedding):
     embedding = repository / "circuits/ring.qasm" if embedding == "ring" else embedding
     cpu, gpu = (QuantumKernel(embedding, Statevector(gpu=flag)) for flag in (False, True))
     assert type(gpu(X)) is np.ndarray
-    np.testing.assert_allclose(gpu(X), cpu(X), atol=1e-12)
-    np.testing.assert_allclose(gpu(X[:5], X), cpu(X[:5], X), atol=1e-12)
+    for points in (MANY,), (MANY[1:], MANY), (X[:5], X):
+        np.testing.assert_allclose(gpu(*points), cpu(*points), atol=1e-12)
     a, b = (
         alignment_gradient(k, X, X[:, 0] > 1, "adjoint", parameter="bandwidth") for k in (cpu, gpu)
     )
     assert a == pytest.approx(b, abs=1e-12)
 
 
-def test_the_emulators_gpu_path(pretend_gpu):
+@pytest.mark.parametrize("scheme", [None, BitFlips(), Projected()], ids=repr)
+@pytest.mark.parametrize("backend", [Statevector, partial(Emulator, "fez", None)])
+def test_the_gpu_path_of_other_outcomes_and_of_noise(pretend_gpu, backend, scheme):
     cpu, gpu = (
-        QuantumKernel(HE2(3, 2), Emulator("fez", None, gpu=flag))(X + shift)
-        for flag, shift in ((False, 0), (True, 1e-15))
+        QuantumKernel(HE2(3, 2), backend(gpu=flag), scheme)(X[:12]) for flag in (False, True)
     )
     np.testing.assert_allclose(gpu, cpu, atol=1e-10)
 
@@ -140,3 +185,26 @@ def test_shifted_matrices_in_several_batches_give_the_adjoint_gradient(monkeypat
     kernel, y = QuantumKernel(HE2(3, 3)), X[:, 0] > 1
     expected = alignment_gradient(kernel, X, y, "adjoint")
     np.testing.assert_allclose(alignment_gradient(kernel, X, y), expected, atol=1e-12)
+
+
+def test_small_blocks_need_only_their_own_working_space():
+    points = np.random.default_rng(1).uniform(0, 1, (1200, 3))
+    tracemalloc.start()
+    gram = QuantumKernel(HE2(10, 2), Statevector(memory_limit=80e6))(points)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 80e6
+    np.testing.assert_allclose(gram[:9], QuantumKernel(HE2(10, 2))(points[:9], points), atol=1e-12)
+
+
+def test_a_few_columns_in_blocks_simulate_each_row_about_once(room_for_seven, monkeypatch):
+    simulated = []
+
+    def counting(template, values, place):
+        simulated.append(len(values))
+        return simulate(template, values, place)
+
+    room_for_seven()
+    monkeypatch.setattr(engine, "simulate", counting)
+    QuantumKernel(HE2(3, 2), Shots(100, 0), AllPairs(repair=None))(MANY, X[:1])
+    assert max(simulated) <= 7 and sum(simulated) < 1.5 * len(MANY)

@@ -154,6 +154,6 @@ def test_what_one_template_compiled_serves_an_equal_one_with_other_parameters(wi
     (first, values), (twin, _) = (random_case(101, width, 32) for _ in range(2))
     assert first == twin and first.features != twin.features
     few = simulate(first, values[:2])
-    run = Simulation(twin, values[:2])
-    assert run.pull_back(1j * few).any()
+    gradients = [Simulation(each, values[:2]).pull_back(1j * few) for each in (twin, first)]
+    np.testing.assert_allclose(*gradients, atol=1e-12)
     np.testing.assert_allclose(abs(np.vecdot(simulate(twin, values)[:2], few)), 1, atol=1e-12)

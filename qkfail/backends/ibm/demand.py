@@ -14,7 +14,7 @@ from qkfail.backends.pairs import distinct_pairs
 from qkfail.backends.protocol import Request, Result
 from qkfail.errors import InputError
 from qkfail.memory import require_memory
-from qkfail.simulation.overlaps import renumbered
+from qkfail.simulation.indexing import renumbered
 
 _MAX_REPEATS = 2**20  # a measurement's number is draw * this + repeat
 

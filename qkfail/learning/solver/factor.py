@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from qkfail.memory import available_memory
+from qkfail.memory import available_memory, blocks
 
 _COPIES = 3  # of the factor, at the peak of a fit
 _CANDIDATES = 256  # columns evaluated in one round
@@ -50,8 +50,8 @@ def by_blocks(
     function: Callable[[np.ndarray], np.ndarray], points: np.ndarray, columns: int
 ) -> np.ndarray:
     """`function(points)`, in blocks whose rows of `columns` kernel entries stay small."""
-    rows = max(_ENTRIES_AT_ONCE // max(columns, 1), 1)
-    return np.concatenate([function(points[at : at + rows]) for at in range(0, len(points), rows)])
+    parts = blocks(len(points), _ENTRIES_AT_ONCE // max(columns, 1))
+    return np.concatenate([function(points[rows]) for rows in parts])
 
 
 def factorise(kernel: Between, points: np.ndarray, most: int) -> Factor | None:
@@ -61,10 +61,18 @@ def factorise(kernel: Between, points: np.ndarray, most: int) -> Factor | None:
     """
     size, rng = len(points), np.random.default_rng(0)
     most = min(most, available_memory() // (8 * _COPIES * size) - _CANDIDATES)
-    if most < 1 or _exceeds(kernel, points[rng.permutation(size)[: most + most // 4 + 1]], most):
+    if most < 1:
         return None
+    # A sample's rank is the least that all points can have, and takes little time to find.
+    sample = points[rng.permutation(size)[: most + most // 4 + 1]]
+    sampled = kernel(sample, sample)
+    # A deep circuit's states drift from unit length, and no factor can be closer than that.
+    round_off = max(_ROUND_OFF, 4 * np.abs(1 - sampled.diagonal()).max())
+    if lapack.dpstrf(sampled.T, round_off, overwrite_a=1)[2] > most:
+        return None
+    del sampled
     factor, rank, residual = np.empty((most + _CANDIDATES, size)), 0, np.ones(size)
-    while (largest := residual.max()) > _ROUND_OFF:
+    while (largest := residual.max()) > round_off:
         if rank > most:
             return None
         drawn = rng.choice(size, _CANDIDATES - 1, p=residual / residual.sum())
@@ -82,8 +90,3 @@ def factorise(kernel: Between, points: np.ndarray, most: int) -> Factor | None:
         residual = np.maximum(residual - np.einsum("ij,ij->j", added, added), 0)
         rank += found
     return Factor(factor[:rank].T.copy(), kernel, points)
-
-
-def _exceeds(kernel: Between, sample: np.ndarray, rank: int) -> bool:
-    """A sample's rank is the least that all points can have. Finding it takes little time."""
-    return lapack.dpstrf(kernel(sample, sample).T, _ROUND_OFF, overwrite_a=1)[2] > rank
