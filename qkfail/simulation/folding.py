@@ -34,10 +34,10 @@ class Folded:
         size = max(_PHASES_AT_ONCE // (len(self.tables) * len(opening)), 1)
         for start in range(0, len(values), size):
             diagonals = unit_phasors(self.tables @ angles[:, start : start + size])
-            tile = opening @ diagonals[first]
+            tile = opening.dot(diagonals[first])  # which starts sooner than @ does
             for which, matrix in later:
                 tile *= diagonals[which]
-                tile = matrix @ tile
+                tile = matrix.dot(tile)
             states[start : start + size] = tile.T
         return states
 

@@ -20,7 +20,7 @@ def densities(states: np.ndarray) -> np.ndarray:
 def by_one_product(left: np.ndarray, right: np.ndarray | None, chunk: int) -> np.ndarray:
     """Of `densities`, which only the shortest states can afford."""
     tile = left @ (left if right is None else right).T
-    return np.abs(tile, out=tile)  # round-off can take a zero below zero
+    return tile if tile.min() >= 0 else np.abs(tile)  # round-off can take a zero below zero
 
 
 def by_four_products(left: np.ndarray, right: np.ndarray | None, chunk: int) -> np.ndarray:

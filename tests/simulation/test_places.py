@@ -56,6 +56,9 @@ class Remote(NDArrayOperatorsMixin):
         found = getattr(self.array, name)
         return partial(remotely, found) if callable(found) else remote(found)
 
+    def __bool__(self):
+        return bool(self.array)
+
     def __len__(self):
         return len(self.array)
 
