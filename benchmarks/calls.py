@@ -38,7 +38,7 @@ PYTHON = {
 COMMANDS = [
     "gram angles.csv --kernel iqp:6x2 -o K.npy",
     "gram angles.csv --kernel iqp:6x2 -o K.csv",
-    "plan angles.csv --scheme anchors:200",
+    "plan angles.csv --scheme anchors:150",
     "plan angles.csv --seconds 600",
     "fit broad.csv --label class -o broad.qkfail",
     "predict broad.qkfail broad.csv",

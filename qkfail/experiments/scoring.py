@@ -82,7 +82,7 @@ def _fit(
 ) -> list[tuple[Row, np.ndarray]]:
     """Each model fitted to the rows `kept`: facts about it, and its predictions for `across`.
 
-    `gram` has passed `require_psd`, which then holds for every fold and draw.
+    `gram` is known to be positive semidefinite, which then holds for every fold and draw.
     """
     size = {"n_train": len(kept)}
     if gram is None:

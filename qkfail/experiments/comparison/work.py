@@ -79,7 +79,8 @@ def select_and_test(
 
 def sound_gram(kernel: Source, X: np.ndarray) -> np.ndarray:
     gram = as_gram(kernel(X))
-    if fault := find_fault(gram):
+    is_definite = isinstance(kernel, Kernel) and kernel.is_definite
+    if not is_definite and (fault := find_fault(gram)):
         raise InputError(
             f"its matrix is not {fault}, so no SVM on it is certain: "
             "remove it from the study's kernels"

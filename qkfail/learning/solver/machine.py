@@ -77,7 +77,7 @@ def fit_path(
     """A machine for each of `Cs`, in their order, with a relative duality gap of at most `tol`.
 
     `weights` multiply C point by point. Pass `checked=True` only for a matrix, or a principal
-    submatrix of one, that has passed `require_psd`. Raises `ConvergenceError` on a miss.
+    submatrix of one, that would pass `require_psd`. Raises `ConvergenceError` on a miss.
     """
     Cs = [positive_number(C, "C") for C in Cs]
     tol = as_tolerance(tol)
