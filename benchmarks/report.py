@@ -1,6 +1,6 @@
 """Time everything, and rewrite the tables and the picture in docs/speed.md.
 
-`python benchmarks/report.py` takes about half an hour. Name `survey` or `sizes` for one part.
+`python benchmarks/report.py` takes about 50 minutes. Name `survey` or `sizes` for one part.
 """
 
 import survey  # isort: skip
