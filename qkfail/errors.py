@@ -1,5 +1,8 @@
 """The errors that qkfail raises on purpose. Each message is one line that names the cause."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class QkfailError(Exception):
     """Base class of qkfail's own errors."""
@@ -35,3 +38,12 @@ class PendingError(QkfailError):
 
 class SchemeError(InputError):
     """A measurement scheme does not hold for these points."""
+
+
+@contextmanager
+def prefixed(words: str) -> Iterator[None]:
+    """Put `words` in front of the message of any `InputError`, which keeps its class."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{words}{error}") from None

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from qkfail.errors import TooLargeError
 
-_TOO_SMALL_TO_CHECK = 2**26
+TOO_SMALL_TO_CHECK = 2**26  # bytes; asking the system takes longer than so small a job
+_ENTRIES_AT_ONCE = 2**23
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _own_limits: list[int] = []
 
@@ -40,7 +42,7 @@ def available_memory() -> int:
 
 def usable_memory() -> int:
     """The most bytes that `require_memory` would let pass."""
-    return max(available_memory(), _TOO_SMALL_TO_CHECK)
+    return max(available_memory(), TOO_SMALL_TO_CHECK)
 
 
 def require_memory(
@@ -50,7 +52,7 @@ def require_memory(
     free_bytes: Callable[[], int] | None = None,
 ) -> None:
     """Raise `TooLargeError` unless `needed` bytes are free for `job`."""
-    if needed > _TOO_SMALL_TO_CHECK and needed > (free := (free_bytes or available_memory)()):
+    if needed > TOO_SMALL_TO_CHECK and needed > (free := (free_bytes or available_memory)()):
         raise too_large(needed, free, job, remedy)
 
 
@@ -64,6 +66,14 @@ def blocks(count: int, size: int, start: int = 0) -> list[slice]:
     """Consecutive slices from `start` up to `count`, each of `size` at most and one at least."""
     size = max(size, 1)
     return [slice(first, min(first + size, count)) for first in range(start, count, size)]
+
+
+def by_blocks(
+    function: Callable[[np.ndarray], np.ndarray], points: np.ndarray, columns: int
+) -> np.ndarray:
+    """`function(points)`, in blocks whose rows of `columns` kernel entries stay small."""
+    parts = blocks(len(points), _ENTRIES_AT_ONCE // max(columns, 1))
+    return np.concatenate([function(points[rows]) for rows in parts])
 
 
 def _amount(size: int) -> str:

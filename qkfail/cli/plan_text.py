@@ -14,7 +14,7 @@ from qkfail.cli.messages import with_flags
 from qkfail.cli.tables import columns
 from qkfail.errors import SchemeError
 from qkfail.experiments.advice import Recommendation, diagnostics_of, largest
-from qkfail.experiments.pricing import Matrix, device_name, duration, real_device, requests_of
+from qkfail.experiments.pricing import Matrix, duration, real_device, requests_of
 from qkfail.learning.training import alignment_price
 
 _WIDTH = 100
@@ -82,7 +82,7 @@ def _price(cost: Price, backend: Backend) -> str:
         ("  QPU time, expected", duration(cost.seconds)),
         ("  QPU time, pessimistic", duration(cost.pessimistic_seconds)),
     ]
-    where = f"{device_name(backend)}, at {backend.shots:,} shots a circuit"
+    where = f"{backend.device_name()}, at {backend.shots:,} shots a circuit"
     return f"Still to pay on {where}\n{columns(rows, '<>')}"
 
 

@@ -1,7 +1,7 @@
 """The matrices that a command would measure, and what they cost."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from qkfail.backends import IBM, Backend, Price, Request
-from qkfail.errors import InputError, ServiceError
+from qkfail.errors import InputError, ServiceError, prefixed
 from qkfail.kernels import QuantumKernel
 from qkfail.kernels.base import checked_points
 
@@ -31,12 +31,8 @@ class Matrix:
         with self.named_in_errors():
             self.kernel.rehearse(*checked_points(self.X, self.training))
 
-    @contextmanager
-    def named_in_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise type(error)(f"kernel {self.title}: {error}") from None
+    def named_in_errors(self) -> AbstractContextManager[None]:
+        return prefixed(f"kernel {self.title}: ")
 
 
 def requests_of(matrices: Sequence[Matrix]) -> list[Request]:
@@ -51,10 +47,6 @@ def real_device(backend: Backend) -> IBM | None:
     if not isinstance(name, str) or name.lower().endswith(".toml"):
         return None
     return IBM(name.lower().removeprefix("fake_"), vars(backend)["shots"])
-
-
-def device_name(device: IBM) -> str:
-    return device.device_name()
 
 
 def full_price(backend: Backend, requests: Sequence[Request]) -> Price:

@@ -14,14 +14,12 @@ from qkfail.checks import as_points
 from qkfail.errors import InputError
 from qkfail.files.units import Convention
 from qkfail.laminate.envelope import Envelope, Margins
-from qkfail.memory import blocks
+from qkfail.memory import by_blocks
 
 if TYPE_CHECKING:
     from qkfail.kernels import Kernel
     from qkfail.laminate import FailureCriterion
     from qkfail.learning import KernelSVC
-
-_ENTRIES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,12 +153,12 @@ class ClassifierModel:
         if (names := list(map(str, getattr(X, "columns", self.features)))) != self.features:
             raise InputError(f"X has the columns {names}, but the model's are {self.features}")
         self._require_training_matrix()
-        points = (points - self.offset) * self.factor
-        values = [
-            self.kernel.columns(points[rows], self.points, self.support) @ self.coef.T
-            for rows in blocks(len(points), _ENTRIES_AT_ONCE // len(self.points))
-        ]
-        return np.concatenate(values) + self.intercept
+        values = by_blocks(
+            lambda part: self.kernel.columns(part, self.points, self.support) @ self.coef.T,
+            (points - self.offset) * self.factor,
+            len(self.points),
+        )
+        return values + self.intercept
 
     def _require_training_matrix(self) -> None:
         """A scheme treats new rows by what it measured in training, so that must be found again."""

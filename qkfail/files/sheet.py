@@ -11,7 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from zipfile import is_zipfile
 
-from qkfail.errors import InputError
+from qkfail.errors import InputError, prefixed
 from qkfail.files.cells import BLOCK, Cells
 from qkfail.files.rows import Row, looks_numeric, parsing_bytes, text_rows
 from qkfail.files.workbooks import require_room_for_workbook, workbook_rows
@@ -52,9 +52,8 @@ def match_key(text: str) -> str:
 def naming(path: str | os.PathLike[str]) -> Iterator[None]:
     """Put the file's name in front of whatever goes wrong with it."""
     try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{path}: {error}") from None
+        with prefixed(f"{path}: "):
+            yield
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from None
 

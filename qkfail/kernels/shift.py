@@ -9,7 +9,7 @@ from qkfail.backends.pairs import distinct_rows
 from qkfail.backends.protocol import Paid
 from qkfail.backends.recorder import Recorder
 from qkfail.circuits.shift import shift_rule, unroll
-from qkfail.memory import require_memory
+from qkfail.memory import blocks, require_memory
 
 _ENTRIES_AT_ONCE = 2**22
 _Term = tuple[int, float, float]  # which angle, its shift, and the result's coefficient
@@ -48,8 +48,7 @@ def linearize_by_shifts(
         # The product rule has a term for each half. Entries (i, j) and (j, i) are one circuit
         # with one half shifted and then the other, and each counts in both triangles.
         by_angle = np.zeros_like(plain.values)
-        for start in range(0, len(terms), size):
-            batch = terms[start : start + size]
+        for batch in (terms[part] for part in blocks(len(terms), size)):
             slopes = [
                 np.vecdot(gram_gradient, r.mean) for r in answered or backend.run(requests(batch))
             ]

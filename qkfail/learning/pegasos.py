@@ -20,10 +20,9 @@ from qkfail.kernels.combined import Combined
 from qkfail.kernels.estimate import side_of
 from qkfail.learning.pegasos_models import Computed, Joint, Measured, Model
 from qkfail.learning.solver import Machine
-from qkfail.learning.solver.factor import by_blocks
 from qkfail.learning.solver.machine import weighted_classes
 from qkfail.learning.svc_input import column_names, new_points, training_set
-from qkfail.memory import require_memory
+from qkfail.memory import by_blocks, require_memory
 
 _PASSES, _JOINT_PASSES = 20, 3  # by default
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_JOINT_DRAWS = 1000, 10**6, 10**4

@@ -17,10 +17,10 @@ from qkfail.learning.adaptive import AdaptiveShots
 from qkfail.learning.observable import weighted_projectors
 from qkfail.learning.solver import Machine, fit_path, require_psd
 from qkfail.learning.solver.definite import as_gram, clip_spectrum, find_fault
-from qkfail.learning.solver.factor import by_blocks, factorise
+from qkfail.learning.solver.factor import factorise
 from qkfail.learning.solver.machine import as_tolerance, solver_bytes
 from qkfail.learning.svc_input import column_names, new_points, training_set
-from qkfail.memory import available_memory, require_memory
+from qkfail.memory import available_memory, by_blocks, require_memory
 
 _MANY_POINTS = 4000
 _FAST_RANK = 1024  # up to here a factor is faster than the matrix

@@ -10,9 +10,8 @@ import numpy as np
 
 from qkfail.checks import one_of
 from qkfail.errors import InputError
-from qkfail.memory import available_memory, too_large
+from qkfail.memory import TOO_SMALL_TO_CHECK, available_memory, too_large
 
-_ALWAYS_FREE = 2**26  # bytes; asking the system takes longer than so small a job
 _SPARE = 0.15  # of the free memory is left alone
 
 
@@ -39,7 +38,7 @@ class Place:
         limit: int | None = None,
     ) -> int:
         """For how many of `count` states there are the bytes `needed`. There must be for two."""
-        if limit is None and needed(count) < _ALWAYS_FREE:
+        if limit is None and needed(count) < TOO_SMALL_TO_CHECK:
             return count
         free, fewest = self.free_bytes(), min(count, 2)
         if limit is not None and limit < free:

@@ -18,8 +18,8 @@ from qkfail import (
     QuantumKernel,
     Sigmoid,
     TooLargeError,
+    memory,
 )
-from qkfail.learning.solver import factor
 from qkfail.learning.svc import KernelSVC
 
 
@@ -88,7 +88,7 @@ def test_objects_callables_and_matrices_agree_and_get_the_right_points(monkeypat
     expected = KernelSVC("precomputed").fit(plain(X, X), y).decision_function(plain(new, X))
     model = KernelSVC(Watched()).fit(X, y)
     count = len(model.support_)
-    monkeypatch.setattr(factor, "_ENTRIES_AT_ONCE", 30 * count)
+    monkeypatch.setattr(memory, "_ENTRIES_AT_ONCE", 30 * count)
     np.testing.assert_allclose(model.decision_function(new), expected, atol=1e-8)
     assert shapes == [(100, None), (30, count), (20, count)] and count < 100
     found = KernelSVC(plain).fit(X, y).decision_function(new)

@@ -4,7 +4,7 @@ from qkfail.backends import IBM
 from qkfail.experiments.comparison.outcome import Model, Outcome
 from qkfail.experiments.findings import Finding
 from qkfail.experiments.notation import percent
-from qkfail.experiments.pricing import device_name, duration, real_device
+from qkfail.experiments.pricing import duration, real_device
 from qkfail.experiments.splits import Split
 from qkfail.kernels import Anchors
 
@@ -19,10 +19,10 @@ def where(outcome: Outcome) -> str:
         return "the exact simulator"
     place = "a simulator"
     if isinstance(backend, IBM):
-        place = device_name(backend)
+        place = backend.device_name()
     elif device := real_device(backend):
         packed = "packed " * getattr(backend, "packed", False)
-        place = f"a {packed}simulation of {device_name(device)}"
+        place = f"a {packed}simulation of {device.device_name()}"
     return f"{place} at {vars(backend)['shots']:,} shots a circuit"
 
 
@@ -70,7 +70,7 @@ def _price(outcome: Outcome) -> list[Finding]:
     if isinstance(backend, IBM):
         status = "This is the estimate; “qkfail jobs” lists what was billed."
     lead = (
-        f"On {device_name(device)} the study is priced at {duration(price.seconds)} of QPU time, "
+        f"On {device.device_name()} the study is priced at {duration(price.seconds)} of QPU time, "
         f"and {duration(price.pessimistic_seconds)} at worst."
     )
     jobs = f"{price.jobs} job{'s' * (price.jobs > 1)}"

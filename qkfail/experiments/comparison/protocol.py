@@ -1,6 +1,5 @@
 """The study's stages: align the kernels, measure, choose by cross-validation, then test."""
 
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -30,7 +29,7 @@ from qkfail.experiments.comparison.outcome import (
 from qkfail.experiments.comparison.plan import Plan
 from qkfail.experiments.comparison.work import train_kernel
 from qkfail.experiments.pricing import Matrix, full_price, requests_of
-from qkfail.experiments.scoring import Points, Row, scaled_points
+from qkfail.experiments.scoring import Points, Row
 from qkfail.experiments.splits import Split
 from qkfail.experiments.tasks import Runner, Task
 from qkfail.learning.metrics import SCORES
@@ -123,7 +122,7 @@ def _align(plan: Plan, runner: Runner) -> tuple[Kernels, list[Row]]:
 
 def _training(plan: Plan, split: Split, quantum: bool) -> Points:
     X = plan.scaling(split, quantum)(plan.data.X[split.train])
-    return replace(scaled_points(plan.data, split, quantum), X=X)
+    return Points(X, plan.data.y[split.train], plan.data.positive)
 
 
 def _measurement_rows(plan: Plan, measured: Measurements) -> list[Row]:

@@ -10,6 +10,7 @@ from qkfail.files import ClassifierModel, CriterionModel, read_load_cases
 from qkfail.files.export import OutColumn
 from qkfail.files.sheet import Column, Sheet, match_key
 from qkfail.files.tables import read_sheet_points
+from qkfail.memory import blocks
 
 DEFAULT_CONFIDENCE = 0.95
 # Six digits are printed, and no factor may be rounded onto 1 or across it.
@@ -88,5 +89,5 @@ def _flags(values: np.ndarray) -> Iterator[str]:
 
 def _factors(values: np.ndarray) -> Iterator[str]:
     shown = np.where(values <= 1, values.clip(max=_MOST_FAILED), values.clip(min=_LEAST_SAFE))
-    for start in range(0, len(shown), _AT_ONCE):
-        yield from map("{:.6g}".format, shown[start : start + _AT_ONCE].tolist())
+    for part in blocks(len(shown), _AT_ONCE):
+        yield from map("{:.6g}".format, shown[part].tolist())

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qkfail.errors import InputError
+from qkfail.errors import prefixed
 from qkfail.experiments.simulate.folder import claim
 from qkfail.experiments.simulate.paths import SimulatedPath, solve, workers_for
 from qkfail.experiments.tasks import OnProgress, Runner, quietly
@@ -35,10 +35,8 @@ class Refinement:
 
 
 def refined(specimen: Specimen) -> Specimen:
-    try:
+    with prefixed("with elements of half the size, "):
         return replace(specimen, element_size=specimen.element_size / 2)
-    except InputError as error:
-        raise type(error)(f"with elements of half the size, {error}") from None
 
 
 def check_refinement(

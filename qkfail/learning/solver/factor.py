@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from qkfail.memory import available_memory, blocks
+from qkfail.memory import available_memory, by_blocks
 
 _COPIES = 3  # of the factor, at the peak of a fit
 _CANDIDATES = 256  # columns evaluated in one round
 _ROUND_OFF = 1e-13  # of the diagonal, that may be left over
 _SMALLEST_PIVOT = 1e-2  # of the largest residual; a smaller one would magnify round-off
-_ENTRIES_AT_ONCE = 2**23
 
 Between = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -44,14 +43,6 @@ class Factor:
         return by_blocks(
             lambda rows: self.kernel(rows, support) @ vector[used], self.points, len(used)
         )
-
-
-def by_blocks(
-    function: Callable[[np.ndarray], np.ndarray], points: np.ndarray, columns: int
-) -> np.ndarray:
-    """`function(points)`, in blocks whose rows of `columns` kernel entries stay small."""
-    parts = blocks(len(points), _ENTRIES_AT_ONCE // max(columns, 1))
-    return np.concatenate([function(points[rows]) for rows in parts])
 
 
 def factorise(kernel: Between, points: np.ndarray, most: int) -> Factor | None:
