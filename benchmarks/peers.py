@@ -10,7 +10,7 @@ import pennylane as qml
 from qiskit_aer import AerSimulator
 
 jax.config.update("jax_enable_x64", True)
-_WIDEST_FOR_JAX = 10  # beyond it, Lightning is faster than every form of default.qubit
+_WIDEST_FOR_JAX = 10  # beyond it, Aer or Lightning is faster than every form of default.qubit
 
 
 def he2(x, theta):
