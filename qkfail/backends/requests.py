@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from functools import lru_cache
 from operator import add
 from typing import Any
@@ -108,6 +108,8 @@ class Result:
     ----------
     mean, variance, shots : ndarray
         Each entry's estimate, the variance of that estimate, and the shots behind it.
+    bias : ndarray, optional
+        The typical size of the error that no number of shots would remove. By default, none.
 
     Examples
     --------
@@ -119,6 +121,16 @@ class Result:
     mean: np.ndarray
     variance: np.ndarray
     shots: np.ndarray
+    bias: np.ndarray = field(default_factory=lambda: np.zeros(()))
+
+    def __post_init__(self) -> None:
+        if np.shape(self.bias) != np.shape(self.mean):
+            object.__setattr__(self, "bias", np.broadcast_to(self.bias, np.shape(self.mean)))
+
+    @property
+    def squared_error(self) -> np.ndarray:
+        """Each entry's expected squared distance from the true value."""
+        return self.variance + self.bias**2 if self.bias.any() else self.variance
 
     @classmethod
     def exact(cls, mean: np.ndarray) -> "Result":
@@ -132,14 +144,15 @@ class Result:
         -------
         Result
         """
-        return cls(mean, *_zeros(mean.shape))
+        zeros, no_shots = _zeros(mean.shape)
+        return cls(mean, zeros, no_shots, zeros)
 
     def __getitem__(self, index: Any) -> "Result":
-        return Result(self.mean[index], self.variance[index], self.shots[index])
+        return Result(self.mean[index], self.variance[index], self.shots[index], self.bias[index])
 
     def __setitem__(self, index: Any, other: "Result") -> None:
         self.mean[index], self.variance[index] = other.mean, other.variance
-        self.shots[index] = other.shots
+        self.shots[index], self.bias[index] = other.shots, other.bias
 
     def __add__(self, other: "Result") -> "Result":
         """Pool two independent draws of one request."""
@@ -149,6 +162,7 @@ class Result:
             self.mean + share * (other.mean - self.mean),
             (1 - share) ** 2 * self.variance + share**2 * other.variance,
             shots,
+            self.bias + share * (other.bias - self.bias),  # which more shots do not average away
         )
 
 

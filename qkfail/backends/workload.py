@@ -7,12 +7,12 @@ from functools import cache
 from qkfail.backends.base import Backend
 from qkfail.backends.devices.compilation import pack
 from qkfail.backends.devices.device import Device
-from qkfail.backends.devices.jobs import Suppression, price_of, split
+from qkfail.backends.devices.jobs import price_of, split
 from qkfail.backends.paid.demand import Demand, require_signal
 from qkfail.backends.requests import Price, Request
 
 MAX_SHOTS = 10**6
-_TWIRLS = 16
+_TWIRLED_STEP = 16  # of the shots, so that the twirls share them evenly
 
 
 class Workload:
@@ -25,17 +25,16 @@ class Workload:
         self, batches: Sequence[Sequence[Request]], backend: Backend, device: Device | None
     ) -> None:
         device = device if backend.is_timed else None  # only seconds depend on the device
-        asked = backend.suppression
-        self._device, self._step = device, _TWIRLS if asked.randomizations > 1 else 1
-        self._suppression = Suppression(self._step, asked.decoupling)
+        self._device, self._suppression = device, backend.suppression
+        self._step = _TWIRLED_STEP if self._suppression.twirling else 1
         groups = defaultdict(list)
         for number, batch in enumerate(batches):
             for request in batch:
                 groups[number, request.left.circuit, request.right is None].append(request)
         self._parts = []
         for (_, circuit, _), group in groups.items():
-            demand = Demand(group, "")
-            patches = pack(device, circuit)[: backend.copies] if device else ()
+            demand = Demand(group, [""])
+            patches = pack(device, circuit, demand.outcome)[: backend.copies] if device else ()
             if device:
                 require_signal(demand, device)
             self._parts.append((len(demand.wanted), demand.pairs, patches))
@@ -46,7 +45,7 @@ class Workload:
             circuits = sum(count for count, _, _ in self._parts)
             return Price(circuits, circuits * shots)
         prices = (
-            price_of(size, self._device, patches, self._step, slowdown=1)
+            price_of(size, self._device, patches, slowdown=1)
             for count, pairs, patches in self._parts
             for size in split(count, pairs, patches, shots, self._suppression)
         )

@@ -82,6 +82,8 @@ class Estimate:
         The kernel as a model uses it.
     measured, entry_shots : ndarray
         The entries before repair, and the shots behind each.
+    unrepaired : Result
+        The same entries, with their variance and their bias apart.
     repair : RepairReport or None
         What repair changed in the training matrix.
     chosen : dict
@@ -125,7 +127,7 @@ class Estimate:
             self._fitted = setup.scheme.fit(setup.side(points), self._results)
             entries, self.repair = self._fitted.entries, self._fitted.repair
             self.chosen = dict(self._fitted.chosen)
-        self.values, self._variance = entries.values, entries.unrepaired.variance
+        self.values, self.unrepaired = entries.values, entries.unrepaired
         self.measured, self.entry_shots = (  # as read-only views, since top-ups build on them
             np.broadcast_to(part, part.shape)
             for part in (entries.unrepaired.mean, entries.unrepaired.shots)
@@ -154,13 +156,15 @@ class Estimate:
 
     @cached_property
     def stderr(self) -> np.ndarray:
-        """The standard error of each entry of `measured`."""
-        return np.sqrt(self._variance)
+        """The standard error of each entry of `measured`, with a device's remaining bias in it."""
+        return np.sqrt(self.unrepaired.squared_error)
 
     @property
     def error(self) -> float:
         """The root mean square error that the scheme reports for the training entries."""
-        return self._fitted.error if self._setup.scheme else float(np.sqrt(self._variance.mean()))
+        if self._setup.scheme:
+            return self._fitted.error
+        return float(np.sqrt(self.unrepaired.squared_error.mean()))
 
     @cached_property
     def shots(self) -> int:

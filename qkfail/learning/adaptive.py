@@ -96,7 +96,7 @@ def _worth(estimate: Estimate, machine: Machine) -> np.ndarray:
     weight[machine.support] = np.abs(machine.coef).max(axis=0)
     beyond = (np.abs(machine.decision_values(estimate.values)).min(axis=1) - 1).clip(0)
     weight = np.maximum(weight / weight.max(), 1 / (2 + beyond))
-    return np.outer(weight, weight) * estimate.stderr * np.sqrt(estimate.entry_shots)
+    return np.outer(weight, weight) * np.sqrt(estimate.unrepaired.variance * estimate.entry_shots)
 
 
 def _allocate(

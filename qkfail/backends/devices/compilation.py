@@ -33,6 +33,7 @@ class Compiled:
     qubits: tuple[int, ...]
     compute: Template
     uncompute: Template
+    mixes_bits: bool = False  # of the strings that are read, only all zeros keeps its meaning
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -59,14 +60,14 @@ class Compiled:
 
 
 @lru_cache(maxsize=64)
-def compile_for(device: Device, template: Template) -> Compiled:
-    """Compile a circuit for the qubits with the least expected error."""
-    routed, places, costs = candidate_places(device, template)
+def compile_for(device: Device, template: Template, outcome: str = "zero") -> Compiled:
+    """Compile for the qubits with the least expected error, to read a request's `outcome`."""
+    routed, places, costs = candidate_places(device, template, outcome)
     return compile_at(device, template, routed, places[costs.argmin()].tolist())
 
 
 def candidate_places(
-    device: Device, template: Template
+    device: Device, template: Template, outcome: str = "zero"
 ) -> tuple[QuantumCircuit, np.ndarray, np.ndarray]:
     """The routed half, each row of the device's qubits that it fits on, and the cost there."""
     chip = chip_of(device)
@@ -183,10 +184,10 @@ def translate(circuit: QuantumCircuit, device: Device, qubits: list[int]) -> Qua
 
 @lru_cache(maxsize=16)
 def pack(
-    device: Device, template: Template, avoid: frozenset[int] = frozenset()
+    device: Device, template: Template, outcome: str = "zero", avoid: frozenset[int] = frozenset()
 ) -> tuple[Compiled, ...]:
     """Well-calibrated patches, best first, with an idle qubit between any two against crosstalk."""
-    routed, places, costs = candidate_places(device, template)
+    routed, places, costs = candidate_places(device, template, outcome)
     usable = np.flatnonzero(~np.isin(places, list(avoid)).any(axis=1))
     usable = usable[np.argsort(costs[usable], kind="stable")]
     _, best_way_round = np.unique(np.sort(places[usable], axis=1), axis=0, return_index=True)

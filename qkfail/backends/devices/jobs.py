@@ -7,7 +7,7 @@ whether the gate limits hold for each binding or for their sum, so the sum is ke
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -16,6 +16,7 @@ from qiskit.circuit import ParameterExpression
 from qkfail.backends.devices.compilation import Compiled
 from qkfail.backends.devices.device import Device
 from qkfail.backends.requests import Pairs, Price
+from qkfail.checks import one_of
 from qkfail.circuits import Template
 from qkfail.circuits.expressions import Formula, formula
 from qkfail.circuits.gates import native_gates
@@ -41,6 +42,8 @@ _JOB_EXECUTIONS = 2 * 10**6
 _JOB_BINDINGS = 10_000
 _JOB_VALUES = 4 * 10**6  # about 40 MB
 _MIN_CHECK_SHOTS = 512
+# A twirl costs as much as four shots, and its scatter is about a hundredth of one shot's variance.
+_SHOTS_PER_TWIRL, _FEWEST_TWIRLS, MOST_TWIRLS = 64, 4, 128
 
 
 @dataclass(frozen=True)
@@ -49,17 +52,57 @@ class Suppression:
 
     Attributes
     ----------
-    randomizations : int
-        The twirls among which each binding's shots are split. 1 means no twirling.
+    twirling : bool
+        Whether each circuit's shots are split among random variants of it.
     decoupling : {"XX", "XpXm", "XY4"} or None
         The pulses that fill a qubit's idle time.
     """
 
-    randomizations: int = 1
+    twirling: bool = False
     decoupling: str | None = None
 
+    @classmethod
+    def of(cls, twirling: object, dynamical_decoupling: object) -> "Suppression":
+        """Check a backend's arguments.
 
-def most_bindings(patches: Sequence[Compiled], is_alone: bool, suppression: Suppression) -> int:
+        Parameters
+        ----------
+        twirling : bool
+        dynamical_decoupling : bool or str
+
+        Returns
+        -------
+        Suppression
+        """
+        sequence = one_of(dynamical_decoupling, "dynamical_decoupling", (True, False, *_SEQUENCES))
+        return cls(
+            bool(one_of(twirling, "twirling", (True, False))),
+            sequence if isinstance(sequence, str) else "XpXm" if sequence else None,
+        )
+
+    def twirls(self, shots: int) -> int:
+        """Count the variants of a circuit: about one for 64 shots, and a divisor if one is near.
+
+        Parameters
+        ----------
+        shots : int
+
+        Returns
+        -------
+        int
+            1 without twirling.
+        """
+        if not self.twirling:
+            return 1
+        wanted = min(max(shots // _SHOTS_PER_TWIRL, _FEWEST_TWIRLS), MOST_TWIRLS, shots)
+        near = range(math.ceil(0.75 * wanted), min(2 * wanted, MOST_TWIRLS) + 1)
+        divisors = (count for count in near if shots % count == 0)
+        return min(divisors, key=lambda count: abs(count - wanted), default=wanted)
+
+
+def most_bindings(
+    patches: Sequence[Compiled], is_alone: bool, suppression: Suppression, shots: int
+) -> int:
     """Count the bindings of a packed circuit that one job's instructions and gates allow.
 
     Parameters
@@ -70,6 +113,8 @@ def most_bindings(patches: Sequence[Compiled], is_alone: bool, suppression: Supp
         Whether only the first half of each is run.
     suppression : Suppression
         The twirling and decoupling that the job asks for.
+    shots : int
+        Of each binding.
 
     Returns
     -------
@@ -80,7 +125,7 @@ def most_bindings(patches: Sequence[Compiled], is_alone: bool, suppression: Supp
     gates = np.concatenate(own)
     entanglers = gates @ _ENTANGLER
     waits = entanglers + 2  # after each two-qubit gate, at the barrier, and before the readout
-    if suppression.randomizations > 1:
+    if suppression.twirling:
         # Every qubit gets a rotation before each layer of two-qubit gates, and before the readout.
         layers = max(depths) + 1
         gates = layers * _ANY_ROTATION + np.outer(entanglers, _ENTANGLER)
@@ -92,7 +137,7 @@ def most_bindings(patches: Sequence[Compiled], is_alone: bool, suppression: Supp
     on_chip = gates.sum(axis=0) / (1 + _ENTANGLER)  # both of its qubits counted a two-qubit gate
     on_busiest_qubit = _RESET_AND_READOUT + (gates @ _INSTRUCTIONS).max()
     share = max((on_chip / _MAX_GATES).max(), on_busiest_qubit / _MAX_INSTRUCTIONS)
-    return int(1 / (share * suppression.randomizations))
+    return int(1 / (share * suppression.twirls(shots)))
 
 
 @lru_cache(maxsize=256)
@@ -123,6 +168,7 @@ class JobSize:
     patches: int
     shots: int
     is_alone: bool  # half circuits, which have no diagonal to check
+    twirls: int = field(default=1, kw_only=True)  # among which each binding's shots are split
 
     @property
     def checks(self) -> int:
@@ -156,6 +202,10 @@ class JobPlan:
     first: np.ndarray
     second: np.ndarray
     draw: np.ndarray  # which measurement of its pair a slot is; -1 for the job's own checks
+    twirls: int = 1  # each takes an equal run of a binding's shots
+    mixes_bits: bool = False  # as in `Compiled`
+    # What a rehearsal left of the error after each correction, as in `diagonal.Bias`.
+    bias: Sequence[float] = ()
 
 
 def split(
@@ -173,9 +223,10 @@ def split(
     """
     if count == 0:
         return []
-    width = min(len(patches), count)
+    width, twirls = min(len(patches), count), suppression.twirls(shots)
     halves = (patches[0].compute, patches[0].uncompute)[: 1 if pairs.is_alone else 2]
-    allowed = most_bindings(patches[:width], pairs.is_alone, suppression)
+    allowed = most_bindings(patches[:width], pairs.is_alone, suppression, shots)
+    shots = twirls * math.ceil(shots / twirls)  # all twirls take the same number
     limit = min(
         _JOB_BINDINGS,
         _JOB_EXECUTIONS // shots,
@@ -185,7 +236,8 @@ def split(
     bindings = math.ceil(count / width)
     jobs = math.ceil(bindings / max(min(limit // shrink, at_most), 1))
     ends = [min(bindings * job // jobs * width, count) for job in range(jobs + 1)]
-    sizes = [JobSize(n, min(width, n), shots, pairs.is_alone) for n in np.diff(ends).tolist()]
+    counts = np.diff(ends).tolist()
+    sizes = [JobSize(n, min(width, n), shots, pairs.is_alone, twirls=twirls) for n in counts]
     if max(size.all_bindings for size in sizes) * shots > MAX_EXECUTIONS:
         raise InputError(
             f"{shots:,} shots do not fit in one job with their calibration",
@@ -218,10 +270,8 @@ def deal(
         used, index = renumbered(np.where(slots < 0, either, [first, second]).ravel())
         first, second = index.astype(np.int32).reshape(2, *slots.shape)
         qubits = np.array([patch.qubits for patch in patches[: size.patches]])
-        yield (
-            JobPlan(qubits, pairs.rows[used], first, second, np.where(slots < 0, -1, draws[slots])),
-            slots,
-        )
+        draw, rows = np.where(slots < 0, -1, draws[slots]), pairs.rows[used]
+        yield JobPlan(qubits, rows, first, second, draw, size.twirls, patches[0].mixes_bits), slots
         start += size.pairs
 
 
@@ -238,13 +288,11 @@ def varying_angles(half: Template, rows: np.ndarray) -> dict[Formula, ParameterE
     }
 
 
-def price_of(
-    size: JobSize, device: Device, patches: Sequence[Compiled], randomizations: int, slowdown: int
-) -> Price:
+def price_of(size: JobSize, device: Device, patches: Sequence[Compiled], slowdown: int) -> Price:
     """IBM's estimate, plus a cost for each binding, which IBM does not document."""
     length = max(_seconds(patch, device) for patch in patches[: size.patches])
     length *= 1 if size.is_alone else 2
-    executions, loads = size.all_bindings * size.shots, size.all_bindings * randomizations
+    executions, loads = size.all_bindings * size.shots, size.all_bindings * size.twirls
     return Price(
         circuits=size.pairs,
         shots=size.pairs * size.shots,

@@ -14,7 +14,7 @@ import numpy as np
 
 from qkfail.backends.base import Backend
 from qkfail.backends.devices.device import Device, load_device, retirement_notice
-from qkfail.backends.devices.jobs import Suppression, deal
+from qkfail.backends.devices.jobs import MOST_TWIRLS, Suppression, deal
 from qkfail.backends.ibm.program import build_pubs, sampler_options
 from qkfail.backends.ibm.quote import (
     Quote,
@@ -37,7 +37,6 @@ from qkfail.errors import InputError
 from qkfail.limits import require_shots
 
 _HEADROOM = 1.5  # a job's time limit over its pessimistic price, where the budget allows
-_RANDOMIZATIONS = 16
 _RECALIBRATION = 1.2  # today's calibration may fit fewer copies than the snapshot does
 log = logging.getLogger(__name__)
 
@@ -66,8 +65,9 @@ class IBM(PaidBackend):
         Whether each patch of the chip is corrected by its own diagonal circuits.
     copies : int, optional
         The most patches. By default as many as fit.
-    twirling : bool, default False
-        Whether gates and readout are twirled.
+    twirling : bool, optional
+        Whether gates and readout are twirled. By default new jobs are, and whatever the ledger
+        holds is used, twirled or not.
     dynamical_decoupling : bool or {"XX", "XpXm", "XY4"}, default False
         The pulses that fill idle time. True means "XpXm".
     wait : float, optional
@@ -97,7 +97,7 @@ class IBM(PaidBackend):
         readout: str | None = "exact",
         equalize: bool = True,
         copies: int | None = None,
-        twirling: bool = False,
+        twirling: bool | None = None,
         dynamical_decoupling: bool | str = False,
         wait: float | None = None,
     ) -> None:
@@ -123,12 +123,14 @@ class IBM(PaidBackend):
 
     @property
     def identity(self) -> str:
-        return repr((self._options(), str(self._ledger.path), self.readout, self.equalize))
+        return repr(
+            (self._options(), str(self._ledger.path), self.readout, self.equalize, self.twirling)
+        )
 
     @property
     def suppression(self) -> Suppression:
-        options = self._options()
-        return Suppression(options["randomizations"], options["decoupling"])
+        twirling = True if self.twirling is None else self.twirling
+        return Suppression.of(twirling, self.dynamical_decoupling)
 
     def price(self, requests: Sequence[Request]) -> Price:
         return self._price(self._demands(requests))
@@ -195,7 +197,7 @@ class IBM(PaidBackend):
         if self.max_seconds is None and (price := self._price(demands)).jobs:
             require_budget(price, None, ledger, self.shots)  # says so without needing an account
         with ledger.sole_sender():
-            ours = {demand.setting for demand in demands}
+            ours = {setting for demand in demands for setting in demand.settings}
             tracker.confirm([record for record in ledger.records() if record.setting in ours])
             account = tracker.account(self.instance)
             # Final bills free what their jobs had reserved. Our own open jobs are waited for later.
@@ -227,7 +229,6 @@ class IBM(PaidBackend):
         demand, options = quote.demand, self._options()
         wanted, draws = demand.wanted[quote.missing], demand.draws[quote.missing]
         plans = deal(demand.pairs, wanted, draws, quote.sizes, quote.patches)
-        sampler = sampler_options(self.shots, self.suppression)
         for (plan, _), size, price in zip(plans, quote.sizes, quote.prices, strict=True):
             draft = Record(
                 tag="",
@@ -243,7 +244,9 @@ class IBM(PaidBackend):
                 sent_at=0,
             )
             pubs_for = partial(build_pubs, plan, quote.patches, size, target)
-            if not sender.send(draft, plan, pubs_for, sampler):
+            if not sender.send(
+                draft, plan, pubs_for, sampler_options(size, self.suppression.decoupling)
+            ):
                 return  # IBM refused it as too large, and would refuse the rest too
 
     def _quotes(
@@ -291,24 +294,19 @@ class IBM(PaidBackend):
             )
         if self.wait not in (None, 0):
             positive_number(self.wait, "wait")
-        shots, randomizations = whole_number(self.shots, "shots"), 1
-        require_shots(shots)
-        if one_of(self.twirling, "twirling", (True, False)):
-            randomizations = max(n for n in range(1, _RANDOMIZATIONS + 1) if shots % n == 0)
-            if randomizations < 4:
-                raise InputError(
-                    "twirling splits the shots evenly", f"use a multiple of 16, not {shots}"
-                )
-        sequence = one_of(
-            self.dynamical_decoupling, "dynamical_decoupling", (True, False, "XX", "XpXm", "XY4")
-        )
+        require_shots(shots := whole_number(self.shots, "shots"))
         return {
             "device": self.place,
             "shots": shots,
-            "randomizations": randomizations,
-            "decoupling": sequence if isinstance(sequence, str) else "XpXm" if sequence else None,
+            "randomizations": self.suppression.twirls(shots),
+            "decoupling": self.suppression.decoupling,
             "copies": None if self.copies is None else whole_number(self.copies, "copies"),
         }
+
+    def _accepted_options(self) -> list[dict[str, Any]]:
+        options, fewest = self._options(), 1 if self.twirling is None else 2
+        counts = range(fewest, MOST_TWIRLS + 1) if self.suppression.twirling else ()
+        return [options, *(options | {"randomizations": count} for count in counts)]
 
 
 def _wait(tracker: Tracker, tags: set[str], deadline: float) -> None:

@@ -9,7 +9,7 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit.transpiler import Target
 
 from qkfail.backends.devices.compilation import Compiled, require_runnable
-from qkfail.backends.devices.jobs import JobPlan, JobSize, Suppression, varying_angles
+from qkfail.backends.devices.jobs import JobPlan, JobSize, varying_angles
 from qkfail.backends.paid.outcomes import Outcomes
 from qkfail.circuits import Template
 from qkfail.circuits.expressions import Expressions, formula
@@ -75,15 +75,14 @@ def _with_plain_angles(
     return circuit, {parameter: columns[key] for key, parameter in sent.items()}
 
 
-def sampler_options(shots: int, suppression: Suppression) -> dict[str, Any]:
-    randomizations, decoupling = suppression.randomizations, suppression.decoupling
+def sampler_options(size: JobSize, decoupling: str | None) -> dict[str, Any]:
     options: dict[str, Any] = {}
-    if randomizations > 1:  # left to itself, the client rounds the shots up
+    if size.twirls > 1:  # left to itself, the client rounds the shots up
         options["twirling"] = {
             "enable_gates": True,
             "enable_measure": True,
-            "num_randomizations": randomizations,
-            "shots_per_randomization": shots // randomizations,
+            "num_randomizations": size.twirls,
+            "shots_per_randomization": size.shots // size.twirls,
         }
     if decoupling:
         options["dynamical_decoupling"] = {

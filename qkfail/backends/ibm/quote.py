@@ -46,7 +46,7 @@ def quote_for(
     They are half the size of any that IBM has refused as too large.
     """
     since = time.time() - _MEMORY_HOURS * 3600
-    records = ledger.records(demand.setting)
+    records = demand.records(ledger)
     recent = [r for r in records if (r.finished_at or 0) > since]
     dead_patches: set[tuple[int, ...]] = set()
     all_died = False
@@ -56,7 +56,8 @@ def quote_for(
                 map(tuple, ledger.arrays(record.tag, "plan")["qubits"][dead].tolist())
             )
         all_died = bool(dead.all())
-    patches = pack(device, demand.pairs.circuit, frozenset().union(*dead_patches))[:copies]
+    avoid = frozenset[int]().union(*dead_patches)
+    patches = pack(device, demand.pairs.circuit, demand.outcome, avoid)[:copies]
     if not patches or (all_died and len(dead_patches) >= _HOPELESS):  # no place would do better
         raise ServiceError(
             f"no patch of {device.name} kept a signal from this circuit, so nothing more is sent "
@@ -68,7 +69,7 @@ def quote_for(
     refused = [bindings_of(record, ledger) for record in records if is_too_large(record)]
     at_most = math.ceil(min(refused) / 2) if refused else math.inf
     sizes = split(len(missing), demand.pairs, patches, shots, suppression, slowdown, at_most)
-    prices = [price_of(s, device, patches, suppression.randomizations, slowdown) for s in sizes]
+    prices = [price_of(s, device, patches, slowdown) for s in sizes]
     if (longest := max(price.seconds for price in prices)) > MAX_SECONDS:
         raise InputError(
             f"a job of {shots:,} shots would run for {longest:,.0f} s on {device.name}, and IBM "

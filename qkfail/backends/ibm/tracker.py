@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from qkfail.backends.devices.jobs import JobPlan
 from qkfail.backends.ibm.account import Account, UnreadableError, read_bill
 from qkfail.backends.ibm.program import read_result
 from qkfail.backends.ibm.retries import cancel_command
@@ -346,7 +345,7 @@ class Tracker:
                 )
 
     def _store(self, record: Record, account: Account, job: Any) -> None:
-        plan = JobPlan(**self.ledger.arrays(record.tag, "plan"))
+        plan = self.ledger.plan(record.tag)
         try:
             with account.guarded(f"read the result of job {record.job_id}"):
                 outcomes = read_result(job.result(), plan, record.checks, record.tag)

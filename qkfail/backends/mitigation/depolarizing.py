@@ -93,4 +93,4 @@ def corrected(result: Result, width: int, rows: Signal, columns: Signal) -> Resu
         share_error = np.add.outer(row_error, column_error) / 4
     excess = (result.mean - floor) / share
     variance = result.variance / share**2 + excess**2 * share_error
-    return Result(floor + excess, variance, result.shots)
+    return Result(floor + excess, variance, result.shots, result.bias / share)

@@ -78,17 +78,20 @@ class PaidBackend(Backend):
     def _options(self) -> dict[str, Any]:
         """Everything that the raw outcomes depend on. The other arguments are checked here too."""
 
+    def _accepted_options(self) -> list[dict[str, Any]]:
+        """The options of new jobs, and then any others whose paid results will do as well."""
+        return [self._options()]
+
     def _demands(self, requests: Sequence[Request]) -> dict[Demand, list[Request]]:
-        options, groups = self._options(), defaultdict(list)
+        accepted, groups = self._accepted_options(), defaultdict(list)
         for request in requests:
             groups[request.left.circuit, request.right is None].append(request)
         demands = {}
         for (circuit, alone), group in groups.items():
             if self.readout == "m3" and circuit.width > 62:
                 raise InputError("{argument} m3 takes at most 62 qubits", "use exact", "readout")
-            setting = json.dumps([circuit.fingerprint, options] + ["alone"] * alone, sort_keys=True)
-            digest = hashlib.sha256(setting.encode()).hexdigest()
-            demand = Demand(group, digest, self._measures_lone_diagonals)
+            settings = [_digest(circuit.fingerprint, each, *["alone"] * alone) for each in accepted]
+            demand = Demand(group, settings, self._measures_lone_diagonals)
             require_real_angles(demand.pairs)
             demands[demand] = group
         return demands
@@ -113,3 +116,7 @@ class PaidBackend(Backend):
             self._provenance.warn_of_drift(met)
             answers |= dict(zip(group, results, strict=True))
         return answers
+
+
+def _digest(*setting: object) -> str:
+    return hashlib.sha256(json.dumps(setting, sort_keys=True).encode()).hexdigest()

@@ -35,14 +35,16 @@ class Demand:
     """The distinct measurements that a batch of requests needs of one circuit.
 
     Measurement m is draw number `draws[m]` of the pair `wanted[m]`. The demand `is_known` if every
-    pair is a point with itself. Every entry is then 1, and needs no job.
+    pair is a point with itself. Every entry is then 1, and needs no job. New jobs get the first of
+    the `settings`, and jobs with any of them supply measurements.
     """
 
     def __init__(
-        self, requests: Sequence[Request], setting: str, always_measures: bool = False
+        self, requests: Sequence[Request], settings: Sequence[str], always_measures: bool = False
     ) -> None:
-        self.setting, self._requests = setting, requests
+        self.setting, self.settings, self._requests = settings[0], set(settings), requests
         self.outcomes = {request.outcome for request in requests}
+        self.outcome = min(self.outcomes)  # to compile for: what gives "flips" gives "zero" too
         self.pairs, self._indices = distinct_pairs(requests)
         is_diagonal = not self.pairs.is_alone and (self.pairs.first == self.pairs.second).all()
         self.is_known = is_diagonal and not always_measures
@@ -65,6 +67,10 @@ class Demand:
         self._rank = {row.tobytes(): rank for rank, row in enumerate(self.pairs.rows)}
         self._pair_codes = self.pairs.second * len(self.pairs.rows) + self.pairs.first
 
+    def records(self, ledger: Ledger) -> list[Record]:
+        """The jobs of this circuit with settings that will do, oldest first."""
+        return [record for record in ledger.records() if record.setting in self.settings]
+
     def sources(self, ledger: Ledger) -> tuple[list[Source], np.ndarray]:
         """The jobs that supply something, and the measurements that no job does.
 
@@ -73,9 +79,9 @@ class Demand:
         if self.is_known:
             return [], np.empty(0, dtype=int)
         missing, sources = np.ones(len(self._codes) + 1, dtype=bool), []
-        records = [r for r in ledger.records(self.setting) if r.is_open or r.state == "done"]
+        records = [r for r in self.records(ledger) if r.is_open or r.state == "done"]
         for record in sorted(records, key=lambda record: record.finished_at or np.inf):
-            supplies = self._locate(JobPlan(**ledger.arrays(record.tag, "plan")))
+            supplies = self._locate(ledger.plan(record.tag))
             supplies[~missing[supplies]] = -1
             if record.state == "done" and supplies.max() >= 0:
                 supplies[:, ledger.arrays(record.tag, "verdict")["dead"]] = -1
@@ -88,9 +94,9 @@ class Demand:
         """The jobs that held some of these measurements and ended without a result."""
         return [
             record
-            for record in (ledger.records(self.setting) if len(missing) else ())
+            for record in (self.records(ledger) if len(missing) else ())
             if record.state in ("failed", "timed out", "cancelled")
-            and np.isin(self._locate(JobPlan(**ledger.arrays(record.tag, "plan"))), missing).any()
+            and np.isin(self._locate(ledger.plan(record.tag)), missing).any()
         ]
 
     def results(
@@ -100,11 +106,11 @@ class Demand:
         known, conditions = {}, []
         for outcome, outputs in {r.outcome: r.outputs for r in self._requests}.items():
             shape = len(self._codes) + 1, *outputs  # the last stays zero, for entries not needed
-            known[outcome] = Result(np.zeros(shape), np.zeros(shape), np.zeros(shape, dtype=int))
+            known[outcome] = Result(*(np.zeros(shape, kind) for kind in (float, float, int, float)))
             if self.is_known:
                 known[outcome].mean[:-1] = 1
         for source in sources:
-            plan = JobPlan(**ledger.arrays(source.record.tag, "plan"))
+            plan = ledger.plan(source.record.tag)
             outcomes = ledger.arrays(source.record.tag, "outcomes")
             conditions.append(conditions_of(source.record, plan, outcomes))
             for patch in np.flatnonzero(source.supplies.max(axis=0) >= 0).tolist():
@@ -121,6 +127,7 @@ class Demand:
         ranks = np.array([self._rank.get(row.tobytes(), -1) for row in plan.rows])
         first, second = ranks[plan.first], ranks[plan.second]
         is_ours = (first >= 0) & (second >= 0) & (plan.draw >= 0)
+        is_ours &= not plan.mixes_bits or self.outcome == "zero"
         pair = _find(self._pair_codes, np.where(is_ours, second * len(self.pairs.rows) + first, -1))
         return self._position(plan.draw, pair)
 
@@ -135,7 +142,7 @@ def require_real_angles(pairs: Pairs) -> None:
 
 def require_signal(demand: Demand, device: Device) -> None:
     """Refuse a circuit that the calibration already shows to be lost in noise."""
-    clean = np.exp(-candidate_places(device, demand.pairs.circuit)[2].min())
+    clean = np.exp(-candidate_places(device, demand.pairs.circuit, demand.outcome)[2].min())
     if clean < _MIN_CLEAN_SHOTS and demand.outcomes == {"zero"}:
         raise InputError(
             f"only {clean:.2g} of this circuit's shots would be free of errors on {device.name}, "

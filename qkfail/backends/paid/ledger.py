@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from qkfail.backends.devices.jobs import JobPlan
 from qkfail.errors import InputError, LedgerError
 
 FORMAT = 1
@@ -185,6 +186,23 @@ class Ledger:
             return dict(np.load(io.BytesIO(found[0]), allow_pickle=False))
         except Exception:  # NumPy and zipfile raise many kinds for damaged bytes
             raise LedgerError(f"{self.path} has no readable {name} for job {tag}") from None
+
+    def plan(self, tag: str) -> JobPlan:
+        """Read what each slot of a job measures.
+
+        Parameters
+        ----------
+        tag : str
+
+        Returns
+        -------
+        JobPlan
+        """
+        arrays = self.arrays(tag, "plan")
+        parts: dict[str, Any] = {
+            name: a if a.ndim > 1 else a.tolist() for name, a in arrays.items()
+        }
+        return JobPlan(**parts)
 
     def keep(self, name: str, arrays: dict[str, Any]) -> None:
         """Store arrays that belong to no job. The same ones are stored only once.

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from qiskit import QuantumCircuit
 
 from qkfail.backends.devices.jobs import JobPlan
@@ -41,7 +42,7 @@ class Courier:
         """Submit the job of a new record, and return the record as it then stands."""
         circuits = self._connection.finished(circuits)
         step = self._connection.offer.most_circuits or len(circuits)
-        key = key_of(record.setting, [array.tobytes() for array in vars(plan).values()])
+        key = key_of(record.setting, [np.asarray(part).tobytes() for part in vars(plan).values()])
         self._ledger.add(record, plan=vars(plan))
         try:
             sent = [
@@ -59,7 +60,7 @@ class Courier:
 
     def wait(self, record: Record) -> None:
         """Wait for an open job, and store its bits or the way in which it ended."""
-        jobs, plan = self._jobs(record), JobPlan(**self._ledger.arrays(record.tag, "plan"))
+        jobs, plan = self._jobs(record), self._ledger.plan(record.tag)
         try:
             bits = bits_of(jobs, record.pairs + 2 * record.checks, plan.qubits.shape[1])
         except ServiceError as problem:

@@ -68,7 +68,7 @@ def jobs_for(
     """The jobs that supply the missing measurements. Each is built only when it is due."""
     pairs, sizes = demand.pairs, sizes_for(len(missing), shots, offer)
     device = offer.device_for(pairs.circuit.width)
-    patch = compile_for(device, pairs.circuit)
+    patch = compile_for(device, pairs.circuit, demand.outcome)
     circuit = _measured(patch.halves(pairs.is_alone), patch)
     plans = deal(pairs, demand.wanted[missing], demand.draws[missing], sizes, [patch])
     calibration = _calibration(patch, device)

@@ -24,11 +24,12 @@ class Replay(Backend):
     """
 
     values: np.ndarray
-    errors: tuple[np.ndarray, ...] = ()  # each entry's variance and shots
+    errors: tuple[np.ndarray, ...] = ()  # each entry's variance, shots and bias
 
     @classmethod
     def with_errors(cls, estimate: Estimate) -> "Replay":
-        return cls(estimate.measured, (estimate.stderr**2, estimate.entry_shots))
+        entries = estimate.unrepaired
+        return cls(entries.mean, (entries.variance, entries.shots, entries.bias))
 
     def __call__(self, rows: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
         return self.values[np.ix_(rows, rows if columns is None else columns)]

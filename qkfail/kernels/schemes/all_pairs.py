@@ -159,7 +159,7 @@ class FittedPairs(Fitted):
             values = self._repaired.gram[np.ix_(self._ranks, self._ranks)]
             self.repair = self._repaired.report
         self.entries = Entries(values, measured)
-        self.error = float(np.sqrt(measured.variance.mean()))
+        self.error = float(np.sqrt(measured.squared_error.mean()))
 
     def narrowed(self, requests: list[Request], columns: np.ndarray) -> list[Request]:
         if self._repaired is not None and self._repaired.basis is not None:
