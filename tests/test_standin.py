@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import Parameter
+from qiskit.providers import QiskitBackendNotFoundError
 from qiskit.quantum_info import Statevector
 from qiskit_ibm_runtime import Batch, QiskitRuntimeService
 from qiskit_ibm_runtime.accounts import AccountNotFoundError, InvalidAccountError
@@ -86,9 +87,9 @@ def backend(standin):
     return standin.service().backend("ibm_small")
 
 
-def send(mode, pubs=None, shots=100, tags=(), **options):
+def send(mode, pubs=None, shots=100, tags=(), dry_run=False, **options):
     options["environment"] = {"job_tags": list(tags)}
-    return Sampler(mode, options).run(pubs or [packed()], shots=shots)
+    return Sampler(mode, options).run(pubs or [packed()], shots=shots, dry_run=dry_run)
 
 
 # The guard is tested with audit events alone: nothing here opens a socket to these addresses.
@@ -235,6 +236,37 @@ def test_billing_cap_and_quota(standin, backend):
     assert job.status() == "QUEUED"
     standin.quota = 600
     assert job.status() == "DONE"
+
+
+@pytest.mark.parametrize("mode", [lambda backend: backend, Batch], ids=["job", "batch"])
+def test_a_dry_run_is_free_and_reports_the_real_usage(standin, mode):
+    standin.plan, standin.pending_metrics = "Premium", 0
+    service = standin.service()
+    backend, options = service.backend("ibm_small"), {"twirling": {"enable_gates": True}}
+    dry = send(mode(backend), shots=4096, dry_run=True, **options)
+    assert frequencies(dry.result()[0].data["a"]) == pytest.approx(1 / 8, abs=0.025)
+    assert (dry.backend().name, dry.backend().is_mock) == ("mock_small", True)
+    assert standin.billed == standin.executions == service.usage()["usage_consumed_seconds"] == 0
+    real = send(backend, shots=4096, **options)
+    assert dry.usage() == real.usage() == standin.billed > 6
+    assert [job.job_id() for job in service.jobs()] == [real.job_id()]
+    assert len(service.jobs(include_mocks=True)) == 2
+    assert [device.name for device in service.backends()] == ["ibm_fez", "ibm_small"]
+    standin.quota, standin.max_executions = 1, 399
+    with pytest.warns(UserWarning, match="usage limit"):
+        dry = send(backend, dry_run=True)
+    with pytest.raises(RuntimeJobFailureError, match="system limit"):
+        dry.result()
+    assert len(standin.dry_runs) == 2
+
+
+@pytest.mark.parametrize("plan", ["Open", "Pay-As-You-Go"])
+def test_other_plans_have_no_dry_run(standin, plan):
+    standin.plan = plan
+    service = standin.service()
+    with pytest.raises(QiskitBackendNotFoundError, match="dry_run"):
+        send(service.backend("ibm_small"), dry_run=True)
+    assert (standin.jobs, service.instances()[0]["plan"]) == ([], plan.lower())
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,20 @@
-"""The service's queue: jobs, batches and the bill."""
+"""The service's queue: jobs, batches, dry runs and the bill.
+
+A dry run is an ordinary job on a mock device. Set `standin.plan = "Premium"` (or "Flex" or
+"On-Prem") before the client logs in, since it reads the list of devices once. Then:
+
+- `Sampler.run(pubs, dry_run=True)` sends no flag. The client looks for "mock_fez" in place of
+  "ibm_fez" and posts the same job to it, alone or in the real device's batch. It still warns if
+  the quota is spent, but the job runs.
+- On other plans no mock is listed: `run` raises `QiskitBackendNotFoundError` and posts nothing.
+  `service.backends(include_mocks=True)` tells beforehand, and `backend.is_mock` marks them.
+- The job is checked, queued, failed and timed out like a real one. Its bits are random, in the
+  real shapes. `job.usage()` and `job.metrics()["usage"]` give what the real job would cost, and
+  are pending at first, as a real bill is.
+- Nothing is charged, and `service.jobs()` leaves it out unless `include_mocks=True`.
+
+Here such a job is in `jobs` and `dry_runs`, with the figure in `usage` and `billed` 0.
+"""
 
 import time
 from dataclasses import dataclass, field
@@ -16,6 +32,8 @@ BATCH_CLOSED = 1217
 RAN_TOO_LONG = 1305
 INTERNAL_ERROR = 9999
 LONGEST_JOB = 3 * 3600
+PLANS_WITH_MOCKS = ("Flex", "Premium", "On-Prem")
+MOCK = "mock_"
 
 
 @dataclass
@@ -42,7 +60,7 @@ class Job:
     status: str = "Queued"
     reason: str | None = None
     code: int | None = None
-    billed: float = 0.0
+    usage: float = 0.0  # seconds
     pubs: list = field(default_factory=list, repr=False)
     created: datetime = field(default_factory=lambda: datetime.now(UTC), repr=False)
     ended: datetime | None = field(default=None, repr=False)
@@ -53,6 +71,14 @@ class Job:
         self.program = self.data = self.echoed = self.rep_delay = None
         self.schedule = self.fate = self.damage = self.bill_fault = self.load = None
         self.hidden_until = self.hidden_searches = self.final_metric_reads = 0
+
+    @property
+    def is_dry_run(self):
+        return self.backend.startswith(MOCK)
+
+    @property
+    def billed(self):
+        return 0.0 if self.is_dry_run else self.usage
 
     @property
     def executions(self):
@@ -67,6 +93,7 @@ class Job:
 class Queue:
     """A job runs as soon as nothing holds it back, so one that the client lost is still paid."""
 
+    plan: str = "Open"
     simulate: bool = True
     gate_noise: bool = True
     dead_qubits: set = field(default_factory=set)
@@ -94,7 +121,18 @@ class Queue:
 
     @property
     def executions(self):
-        return sum(job.executions for job in self.jobs if job.status == "Completed")
+        real = (job for job in self.jobs if not job.is_dry_run)
+        return sum(job.executions for job in real if job.status == "Completed")
+
+    @property
+    def offered(self):
+        """The devices by name and, if the plan has dry runs, each again under its mock's name."""
+        mocks = {MOCK + name.partition("_")[2]: device for name, device in self.devices.items()}
+        return self.devices | (mocks if self.plan in PLANS_WITH_MOCKS else {})
+
+    @property
+    def dry_runs(self):
+        return [job for job in self.jobs if job.is_dry_run]
 
     @property
     def billed(self):
@@ -165,7 +203,8 @@ class Queue:
         self.close(batch, "Failed", "Session has been closed.", BATCH_CLOSED)
 
     def start(self, job):
-        if job.status != "Queued" or (self.is_limited and self.billed >= self.quota):
+        is_spent = self.is_limited and self.billed >= self.quota
+        if job.status != "Queued" or (is_spent and not job.is_dry_run):
             return
         fate = job.fate and job.fate.name
         if fate == "batch_expires" and job.batch:
@@ -174,7 +213,7 @@ class Queue:
             batch = self.batches[job.batch]
             self.close(batch, "Cancelled", "Session has been closed.", BATCH_CLOSED)
         elif fate == "job_fails_billed":
-            job.billed = min(self.failure_seconds, job.cost or LONGEST_JOB)
+            job.usage = min(self.failure_seconds, job.cost or LONGEST_JOB)
             job.end("Failed", "The program stopped with an error.", INTERNAL_ERROR)
         elif fate == "job_invalid":
             job.end("Failed", "The circuits do not match the target.", NOT_ISA)
@@ -192,7 +231,7 @@ class Queue:
                 job.end("Failed", rejection.reason, rejection.code)
 
     def _run(self, job, fate):
-        device = self.devices[job.backend]
+        device = self.offered[job.backend]
         limits = {"executions": self.max_executions, "instructions": self.max_instructions}
         for name, limit in (limits | self.max_gates).items():
             if (count := job.executions if name == "executions" else job.load[name]) > limit:
@@ -208,14 +247,16 @@ class Queue:
         )
         cap = min(job.cost or LONGEST_JOB, LONGEST_JOB)
         if fate in ("job_times_out", "job_overruns") or seconds > cap:
-            job.billed = cap + self.overrun_seconds * (fate == "job_overruns")
+            job.usage = cap + self.overrun_seconds * (fate == "job_overruns")
             job.end("Cancelled", "Ran too long.", RAN_TOO_LONG)
             return
         readout = [device.readout(qubit) for qubit in range(device.width)]
         chip = Chip(
             readout, device.gate_errors(), set(self.dead_qubits), self.gate_noise, self.simulate
         )
+        if job.is_dry_run:  # Every bit is a coin toss.
+            chip = Chip([(0.5, 0.5)] * device.width, {}, set(), False, False)
         rng = np.random.default_rng([self.seed, self.jobs.index(job)])
         job.data, job.pubs = programs.run(job.program, patches, chip, rng)
-        job.billed = seconds
+        job.usage = seconds
         job.end("Completed")

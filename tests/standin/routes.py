@@ -7,7 +7,7 @@ import time
 from datetime import datetime
 from urllib.parse import parse_qs
 
-from .jobs import BATCH_CLOSED, Batch
+from .jobs import BATCH_CLOSED, MOCK, Batch
 from .programs import write_result
 
 LONGEST_PAGE = 200
@@ -70,23 +70,30 @@ def list_instances(cloud, request):
 @route("GET", "/catalog/open")
 def describe_plan(cloud, request):
     return {
-        "overview_ui": {"en": {"display_name": "Open"}},
-        "metadata": {"pricing": {"type": "free"}},
+        "overview_ui": {"en": {"display_name": cloud.plan}},
+        "metadata": {"pricing": {"type": "free" if cloud.plan == "Open" else "paid"}},
     }
 
 
 @route("GET", "/backends")
 def list_devices(cloud, request):
     state = {"status": {"name": "online"}, "queue_length": len(cloud.queued)}
-    return {"devices": [{"name": n, "qubits": d.width} | state for n, d in cloud.devices.items()]}
+    devices = cloud.offered if _includes_mocks(request) else cloud.devices
+    return {
+        "devices": [
+            {"name": name, "qubits": device.width, **state}
+            | ({"class": "mock"} if name.startswith(MOCK) else {})
+            for name, device in devices.items()
+        ]
+    }
 
 
 @route("GET", "/backends/([^/]+)/(configuration|properties|status)")
 def describe_device(cloud, request, name, document):
-    device = _look_up(cloud.devices, name)
+    device = _look_up(cloud.offered, name)
     if document == "status":
         return {"state": True, "status": "active", "length_queue": len(cloud.queued)}
-    return getattr(device, document)
+    return getattr(device, document) | {"backend_name": name}
 
 
 @route("GET", "/instances/usage")
@@ -105,9 +112,9 @@ def report_usage(cloud, request):
 @route("POST", "/sessions")
 def open_batch(cloud, request):
     payload = json.loads(request.body)
-    _look_up(cloud.devices, payload["backend"])
+    _look_up(cloud.offered, payload["backend"])
     if payload["mode"] != "batch":
-        raise HttpError(400, "The Open plan does not allow sessions.")
+        raise HttpError(400, "The stand-in opens batches, not sessions.")
     name = f"batch{len(cloud.batches):04}"
     cloud.batches[name] = Batch(name, payload["backend"], payload["mode"], payload.get("max_ttl"))
     return {"id": name}
@@ -143,14 +150,14 @@ def cancel_batch(cloud, request, name):
 @route("POST", "/jobs", "submit")
 def submit(cloud, request):
     payload = json.loads(request.body)
-    _look_up(cloud.devices, payload["backend"])
+    device = _look_up(cloud.offered, payload["backend"])
     if payload["program_id"] != "executor":
         raise HttpError(404, "The stand-in runs only the executor program.")
     if name := payload.get("session_id"):
         batch = _look_up(cloud.batches, name)
         if not batch.accepting:
             raise HttpError(cloud.closed_batch_status, "Session has been closed.", BATCH_CLOSED)
-        if batch.backend != payload["backend"]:
+        if cloud.offered[batch.backend] is not device:
             raise HttpError(400, "The session is for another backend.")
     job = cloud.accept(payload)
     return {"id": job.id, "backend": job.backend}
@@ -163,6 +170,8 @@ def list_jobs(cloud, request):
     offset, limit = int(query.get("offset", 0)), int(query.get("limit", LONGEST_PAGE))
     found = []
     for job in cloud.jobs:
+        if job.is_dry_run and not _includes_mocks(request):
+            continue
         if tags <= set(job.tags) and _matches(job, query):
             if job.hidden_searches > 0:
                 job.hidden_searches -= 1
@@ -203,7 +212,7 @@ def report_metrics(cloud, request, name):
     fault = job.bill_fault and job.bill_fault.name
     late = job.bill_fault.polls if fault == "bill_late" else 0
     final = job.final_metric_reads > cloud.pending_metrics + late
-    seconds = job.billed if final else 0
+    seconds = job.usage if final else 0
     units = seconds * cloud.units_per_second
     if fault == "bill_garbled":
         seconds = units = job.bill_fault.value
@@ -230,6 +239,10 @@ def _look_up(table, name):
     if name not in table:
         raise HttpError(404, f"{name} was not found.")
     return table[name]
+
+
+def _includes_mocks(request):
+    return request.query.get("include_mocks", [""])[0].lower() == "true"
 
 
 def _job(cloud, name):
