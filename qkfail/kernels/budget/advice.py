@@ -351,7 +351,7 @@ def _rows(side: Side, which: slice | np.ndarray) -> Side:
 def _short_names(points: int, width: int, of_fidelity: bool) -> list[str]:
     """The schemes worth trying: those that estimate the fidelity, or else the other kernels."""
     return [
-        name if size is None else f"{name}:{size}"
+        name if size is None else ":".join([name, *map(str, np.ravel(size))])
         for name, kind in specs.classes("scheme").items()
         if kind.estimates_fidelity == of_fidelity
         for size in kind.candidates(points, width)

@@ -258,7 +258,7 @@ class Scheme(BaseEstimator, ABC):
         return None
 
     @classmethod
-    def candidates(cls, points: int, width: int) -> list[int | None]:
+    def candidates(cls, points: int, width: int) -> Sequence[int | tuple[int, ...] | None]:
         """List the sizes at which the planner should try this kind of scheme.
 
         Parameters
@@ -269,7 +269,8 @@ class Scheme(BaseEstimator, ABC):
         Returns
         -------
         list
-            Each is the number in a short name, or None for the name alone. Empty by default.
+            Each is the number or numbers in a short name, or None for the name alone. Empty by
+            default.
         """
         return []
 
