@@ -6,8 +6,9 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit import ClassicalRegister, QuantumCircuit, transpile
 from qiskit.circuit import Parameter
+from qiskit.circuit.library import zz_feature_map
 from qiskit.providers import QiskitBackendNotFoundError
 from qiskit.quantum_info import Statevector
 from qiskit_ibm_runtime import Batch, QiskitRuntimeService
@@ -226,7 +227,7 @@ def test_a_plain_client_in_a_subprocess_logs_in_and_can_be_killed(standin, tmp_p
 def test_billing_cap_and_quota(standin, backend):
     job = send(backend, shots=1000)
     assert job.usage() == 0
-    assert job.usage() == standin.billed == pytest.approx(2 + 4000 * 260e-6 + 4 * 2e-3)
+    assert job.usage() == standin.billed == pytest.approx(2 + 4000 * 252e-6, abs=0.005)
     with pytest.raises(RuntimeJobMaxTimeoutError):
         send(backend, shots=1000, max_execution_time=3).result()
     assert (standin.jobs[1].billed, standin.executions) == (3, 4000)
@@ -236,6 +237,45 @@ def test_billing_cap_and_quota(standin, backend):
     assert job.status() == "QUEUED"
     standin.quota = 600
     assert job.status() == "DONE"
+
+
+@pytest.mark.parametrize(
+    ("qubits", "layers", "circuits", "twirls", "seconds"),
+    [
+        (4, 2, 300, 0, pytest.approx(80, abs=1)),
+        (4, 2, 300, 16, pytest.approx(84, abs=1)),
+        (4, 2, 72, 0, pytest.approx(22, abs=1.5)),  # The circuits of this job are a guess.
+        (15, 1, 630, 0, pytest.approx(169.1, abs=1)),
+    ],
+)
+def test_bills_match_public_jobs(standin, backend, qubits, layers, circuits, twirls, seconds):
+    standin.simulate = False
+    half = zz_feature_map(qubits, layers, entanglement="linear")
+    circuit = half.compose(half.assign_parameters(np.ones(qubits)).inverse())
+    circuit.measure_all()
+    circuit = transpile(circuit, backend, initial_layout=range(qubits), optimization_level=1)
+    twirling = {"enable_gates": True, "num_randomizations": twirls} if twirls else {}
+    send(backend, [(circuit, np.zeros((circuits, qubits)))], 1024, twirling=twirling)
+    assert standin.billed == seconds
+
+
+def test_repetition_delay_and_dearer_devices(standin, backend):
+    def bill(**options):
+        send(backend, shots=1000, **options).result()
+        return standin.jobs[-1].billed
+
+    usual = bill()
+    for delay in (0, 100e-6, 500e-6):
+        extra = bill(execution={"rep_delay": delay}) - usual
+        assert extra == pytest.approx(4000 * (delay - 250e-6))
+    with pytest.raises(RuntimeJobFailureError, match="rep_delay"):
+        bill(execution={"rep_delay": 501e-6})
+    assert standin.jobs[-1].billed == 0
+    standin.seconds_per_binding += 0.1
+    standin.bill_factor = 2
+    assert bill() == pytest.approx(2 * (usual + 0.4))
+    standin.bills_whole_seconds = True
+    assert bill() == 7
 
 
 @pytest.mark.parametrize("mode", [lambda backend: backend, Batch], ids=["job", "batch"])

@@ -37,25 +37,37 @@ class Device:
 
     def readout(self, qubit):
         """P(read 1 | 0) and P(read 0 | 1)."""
-        values = {entry["name"]: entry["value"] for entry in self.properties["qubits"][qubit]}
+        values = self._qubit_values(qubit)
         return tuple(values[name] for name in READOUT)
+
+    def readout_seconds(self, qubit):
+        return self._qubit_values(qubit)["readout_length"] * 1e-9
 
     def set_readout(self, qubit, e0, e1):
         values = {READOUT[0]: e0, READOUT[1]: e1, "readout_error": (e0 + e1) / 2}
         self._edit(self.properties["qubits"][qubit], values)
 
     def gate_errors(self):
-        return {
-            (gate["gate"], tuple(gate["qubits"])): entry["value"]
-            for gate in self.properties["gates"]
-            for entry in gate["parameters"]
-            if entry["name"] == "gate_error"
-        }
+        return self._gate_values("gate_error")
+
+    def gate_seconds(self):
+        return {gate: length * 1e-9 for gate, length in self._gate_values("gate_length").items()}
 
     def set_gate_error(self, name, qubits, error):
         for gate in self.properties["gates"]:
             if gate["gate"] == name and set(gate["qubits"]) == set(qubits):
                 self._edit(gate["parameters"], {"gate_error": error})
+
+    def _qubit_values(self, qubit):
+        return {entry["name"]: entry["value"] for entry in self.properties["qubits"][qubit]}
+
+    def _gate_values(self, name):
+        return {
+            (gate["gate"], tuple(gate["qubits"])): entry["value"]
+            for gate in self.properties["gates"]
+            for entry in gate["parameters"]
+            if entry["name"] == name
+        }
 
     def _edit(self, entries, values):
         now = self.properties["last_update_date"] = datetime.now(UTC).isoformat()

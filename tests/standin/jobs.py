@@ -23,6 +23,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from . import programs
+from .billing import Tariff
 from .circuits import NOT_ISA, OVER_LIMIT, Rejected
 from .devices import Device
 from .faults import Script
@@ -90,7 +91,7 @@ class Job:
 
 
 @dataclass(eq=False)
-class Queue:
+class Queue(Tariff):
     """A job runs as soon as nothing holds it back, so one that the client lost is still paid."""
 
     plan: str = "Open"
@@ -98,9 +99,6 @@ class Queue:
     gate_noise: bool = True
     dead_qubits: set = field(default_factory=set)
     quota: float = 100_000
-    seconds_per_job: float = 2.0
-    seconds_per_binding: float = 2e-3
-    circuit_seconds: float = 10e-6
     max_executions: int = 10_000_000
     max_instructions: int = 26_800_000  # on one qubit; this and the gates are for a whole job
     max_gates: dict = field(default_factory=lambda: {"cz": 5e6, "sx": 20e6, "rz": 30e6})
@@ -237,14 +235,7 @@ class Queue:
             if (count := job.executions if name == "executions" else job.load[name]) > limit:
                 raise Rejected(f"{count} {name} exceed the system limit.", OVER_LIMIT)
         patches = programs.check(job.program, device)
-        rep_delay = job.rep_delay
-        if rep_delay is None:
-            rep_delay = device.configuration["default_rep_delay"] * 1e-6
-        seconds = (
-            self.seconds_per_job
-            + job.executions * (rep_delay + self.circuit_seconds)
-            + job.bindings * self.seconds_per_binding
-        )
+        seconds = self.price(job.program, patches, device, job.rep_delay)
         cap = min(job.cost or LONGEST_JOB, LONGEST_JOB)
         if fate in ("job_times_out", "job_overruns") or seconds > cap:
             job.usage = cap + self.overrun_seconds * (fate == "job_overruns")
