@@ -10,7 +10,7 @@ from qiskit import ClassicalRegister, QuantumCircuit, transpile
 from qiskit.circuit import Parameter
 from qiskit.circuit.library import zz_feature_map
 from qiskit.providers import QiskitBackendNotFoundError
-from qiskit.quantum_info import Statevector
+from qiskit.quantum_info import DensityMatrix, Kraus, Statevector, pauli_basis
 from qiskit_ibm_runtime import Batch, QiskitRuntimeService
 from qiskit_ibm_runtime.accounts import AccountNotFoundError, InvalidAccountError
 from qiskit_ibm_runtime.api.exceptions import RequestsApiError
@@ -23,6 +23,7 @@ from qiskit_ibm_runtime.exceptions import (
 )
 from qiskit_ibm_runtime.executor_sampler import Sampler
 from standin import guard
+from standin.hidden import HiddenErrors
 
 PATCHES = {"a": (2, 1, 3), "b": (9, 10, 11)}
 LINKS = {"a": ((1, 2), (3, 2)), "b": ((9, 10), (10, 11))}
@@ -72,6 +73,40 @@ def exact(name):
     rows = ROWS[:, :3] if name == "a" else ROWS[:, 3:]
     bound = (circuit.assign_parameters(dict(zip(parameters, row, strict=True))) for row in rows)
     return np.array([Statevector(one).probabilities() for one in bound])
+
+
+def pauli_noise(qubits, infidelity, z_share=0):
+    """The channel with this average infidelity, of which `z_share` is Z errors alone."""
+    paulis = pauli_basis(qubits)[1:]
+    is_z = ~paulis.x.any(axis=1)
+    chances = (1 - z_share) / len(paulis) + z_share * is_z / is_z.sum()
+    chances *= infidelity * (1 + 0.5**qubits)
+    errors = [np.sqrt(c) * pauli.to_matrix() for c, pauli in zip(chances, paulis, strict=True)]
+    return Kraus([np.sqrt(1 - chances.sum()) * np.eye(2**qubits), *errors])
+
+
+def with_hidden_errors(standin, circuit, qubits, twirled=False):
+    """Qiskit's probabilities for a bound circuit on these qubits, before readout."""
+    calibrated = standin.devices["ibm_small"].gate_errors()
+    state = DensityMatrix.from_label("0" * len(qubits))
+    for step in circuit.data:
+        on = tuple(circuit.find_bit(qubit).index for qubit in step.qubits)
+        if step.name in ("barrier", "measure") or on[0] not in qubits:
+            continue
+        places = [qubits.index(qubit) for qubit in on]
+        channels = [step.operation, pauli_noise(len(on), calibrated[step.name, on])]
+        if step.name == "cz":
+            extra, phases = standin.hidden.on(*on), QuantumCircuit(2)
+            phases.rz(extra.phases[on[0]], 0)
+            phases.rz(extra.phases[on[1]], 1)
+            phases.rzz(extra.zz, 0, 1)
+            if twirled:
+                paulis, unitary = pauli_basis(2).to_matrix(array=True), Kraus(phases).data[0]
+                phases = Kraus([pauli @ unitary @ pauli / 4 for pauli in paulis])
+            channels += [phases, pauli_noise(2, extra.error, extra.z_share)]
+        for channel in channels:
+            state = state.evolve(channel, places)
+    return state.probabilities()
 
 
 def frequencies(bits):
@@ -187,6 +222,76 @@ def test_gate_noise_and_dead_qubits(standin, backend):
     data = send(backend, shots=40_000).result()[0].data
     assert frequencies(data["a"]) == pytest.approx(0.6 * exact("a") + 0.4 / 8, abs=0.015)
     assert frequencies(data["b"]) == pytest.approx(1 / 8, abs=0.01)
+
+
+@pytest.mark.parametrize("z_share", [0, 0.8])
+def test_hidden_errors_follow_qiskits_density_matrix(standin, backend, z_share):
+    set_readout(standin, 0, 0)
+    standin.devices["ibm_small"].set_gate_error("cz", (2, 1), 0.1)
+    standin.devices["ibm_small"].set_gate_error("sx", (10,), 0.03)
+    standin.hide_errors(1, cz=0.1, phase=0.5, zz=0.4, z_share=z_share)
+    (circuit, values), shots = packed(), 200_000
+    data = send(backend, [(circuit, values)], shots).result()[0].data
+    (parameters,) = values
+    bound = [circuit.assign_parameters(dict(zip(parameters, row, strict=True))) for row in ROWS]
+    for name, qubits in PATCHES.items():
+        expected = np.array([with_hidden_errors(standin, one, qubits) for one in bound])
+        assert (abs(frequencies(data[name]) - expected) < 4 * np.sqrt(expected / shots)).all()
+        assert abs(expected - exact(name)).max() > 0.05
+
+
+def echo(qubits, repeats):
+    """CZ gates that cancel, so that phases add up, between two pulses on each qubit."""
+    circuit = QuantumCircuit(20, len(qubits))
+    circuit.sx(qubits)
+    for _ in range(2 * repeats):
+        circuit.cz(qubits[:-1], qubits[1:])
+    circuit.sx(qubits)
+    circuit.measure(qubits, range(len(qubits)))
+    return circuit
+
+
+def test_hidden_errors_on_six_qubits_with_independent_shots(standin, backend):
+    set_readout(standin, 0, 0)
+    standin.hide_errors(2)
+    qubits = [4, 5, 6, 7, 8, 9]
+    circuit = echo(qubits, 3)
+    circuit.rz(angle := Parameter("t"), 0)  # only to have rows
+    bits = send(backend, [(circuit, {angle: np.zeros(400)})], 64).result()[0].data.c
+    expected = with_hidden_errors(standin, echo(qubits, 3), qubits)
+    found = (bits.array == np.arange(64)).mean(axis=1)
+    assert found.mean(axis=0) == pytest.approx(expected, abs=0.008)
+    assert found[:, -1].var() == pytest.approx(expected[-1] * (1 - expected[-1]) / 64, rel=0.2)
+
+
+def test_the_clients_twirls_turn_hidden_phases_into_pauli_noise(standin, backend):
+    set_readout(standin, 0, 0)
+    qubits = [1, 2, 3]
+    standin.hide_errors(3, phase=0.2)
+    circuit, twirling = echo(qubits, 3), {"enable_gates": True, "num_randomizations": 2048}
+    bits = send(backend, [circuit], 2048 * 16, twirling=twirling).result()[0].data.c
+    plain, twirled = (with_hidden_errors(standin, circuit, qubits, t) for t in (False, True))
+    assert (bits.array == np.arange(8)).mean(axis=0) == pytest.approx(twirled, abs=0.02)
+    assert abs(plain - twirled).max() > 0.2
+
+
+def test_hidden_errors_have_the_sizes_asked_for_and_differ_between_chips():
+    couplers = [HiddenErrors(0).on(qubit, qubit + 1) for qubit in range(1000)]
+    errors = [coupler.error for coupler in couplers]
+    phases = np.array([list(coupler.phases.values()) for coupler in couplers])
+    assert (np.mean(errors), np.std(errors)) == pytest.approx((0.01, 0.003), rel=0.1)
+    assert np.cov(phases.T) == pytest.approx(0.06**2 * np.eye(2), abs=4e-4)
+    assert np.std([coupler.zz for coupler in couplers]) == pytest.approx(0.01, rel=0.1)
+    assert HiddenErrors(0).on(1, 0) == couplers[0] != HiddenErrors(1).on(0, 1)
+
+
+def test_hidden_readout_errors_are_not_published(standin):
+    set_readout(standin, 0.02, 0.05)
+    standin.hide_errors(0, readout=3)
+    backend = standin.service().backend("ibm_small")
+    bits = send(backend, [calibration()], shots=40_000).result()[0].data["a"]
+    assert bits.to_bool_array().mean(axis=(1, 2)) == pytest.approx([0.06, 0.85], abs=0.005)
+    assert backend.properties().readout_error(1) == pytest.approx(0.035)
 
 
 @pytest.mark.parametrize("twirled", [False, True])

@@ -65,6 +65,13 @@ def split(circuit, device):
 
 def evaluate(angle, columns):
     """An angle for every binding, given each parameter's column of values."""
+    values = _bind(angle, columns)
+    if not np.isfinite(values).all():
+        raise Rejected("A gate's angle is not finite.")
+    return values
+
+
+def _bind(angle, columns):
     if not isinstance(angle, ParameterExpression):
         return np.array([angle], dtype=float)
     if angle.is_symbol():

@@ -27,6 +27,7 @@ from .billing import Tariff
 from .circuits import NOT_ISA, OVER_LIMIT, Rejected
 from .devices import Device
 from .faults import Script
+from .hidden import HiddenErrors
 from .simulation import Chip
 
 BATCH_CLOSED = 1217
@@ -96,7 +97,8 @@ class Queue(Tariff):
 
     plan: str = "Open"
     simulate: bool = True
-    gate_noise: bool = True
+    gate_noise: bool = True  # the calibrated gate errors
+    hidden: HiddenErrors | None = None
     dead_qubits: set = field(default_factory=set)
     quota: float = 100_000
     max_executions: int = 10_000_000
@@ -242,9 +244,8 @@ class Queue(Tariff):
             job.end("Cancelled", "Ran too long.", RAN_TOO_LONG)
             return
         readout = [device.readout(qubit) for qubit in range(device.width)]
-        chip = Chip(
-            readout, device.gate_errors(), set(self.dead_qubits), self.gate_noise, self.simulate
-        )
+        errors, dead = device.gate_errors(), set(self.dead_qubits)
+        chip = Chip(readout, errors, dead, self.gate_noise, self.simulate, self.hidden)
         if job.is_dry_run:  # Every bit is a coin toss.
             chip = Chip([(0.5, 0.5)] * device.width, {}, set(), False, False)
         rng = np.random.default_rng([self.seed, self.jobs.index(job)])

@@ -1,10 +1,15 @@
-"""Shots from one patch: a batched statevector, then depolarising noise, then readout errors."""
+"""Shots from one patch: a batched statevector, global depolarising noise, then readout errors.
+
+On a chip with hidden errors, a density matrix with local noise replaces the first two.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from .circuits import Rejected, evaluate
+from . import density
+from .circuits import evaluate
+from .hidden import HiddenErrors
 
 WIDEST = 16
 AMPLITUDES_AT_ONCE = 2**16
@@ -24,17 +29,29 @@ class Chip:
     dead_qubits: set
     gate_noise: bool
     simulate: bool
+    hidden: HiddenErrors | None = None
 
     def simulates(self, cluster):
         # Lone qubits are cheap, and calibration rows depend on them.
         return len(cluster) <= (WIDEST if self.simulate else 1)
+
+    def misreads(self, qubit):
+        """P(read 1 | 0) and P(read 0 | 1), as they truly are."""
+        published = self.readout[qubit]
+        return map(self.hidden.misread, published) if self.hidden else published
+
+    def probabilities(self, cluster, gates, columns, rows):
+        if not self.hidden:
+            return _probabilities(cluster, gates, columns, rows)
+        errors = self.gate_errors if self.gate_noise else {}
+        return density.probabilities(cluster, gates, columns, rows, errors, self.hidden)
 
     def survival(self, patch):
         """The chance that a shot escapes the patch's global depolarising noise."""
         errors = np.array([self.gate_errors.get((g.name, g.qubits), 0) for g in patch.gates])
         if (errors >= 1).any() or not self.dead_qubits.isdisjoint(patch.qubits):
             return 0.0
-        if not (self.gate_noise and all(map(self.simulates, patch.clusters))):
+        if self.hidden or not (self.gate_noise and all(map(self.simulates, patch.clusters))):
             return 1.0
         levels = np.array([2 ** len(gate.qubits) for gate in patch.gates])
         return np.prod((1 - errors * levels / (levels - 1)).clip(min=0))
@@ -49,7 +66,7 @@ def sample(patch, columns, rows, shots, chip, rng, flips):
     for cluster in patch.clusters:
         if chip.simulates(cluster):
             gates = [gate for gate in patch.gates if gate.qubits[0] in cluster]
-            outcomes = _draw(_probabilities(cluster, gates, columns, rows), shots, rng)
+            outcomes = _draw(chip.probabilities(cluster, gates, columns, rows), shots, rng)
             for place, qubit in enumerate(cluster):
                 bits[qubit] = (outcomes >> place & 1).astype(bool)
         else:
@@ -61,7 +78,7 @@ def sample(patch, columns, rows, shots, chip, rng, flips):
         state = bits[qubit]
         if lost is not None:
             state ^= lost & rng.integers(2, size=state.shape, dtype=bool)
-        e0, e1 = chip.readout[qubit]
+        e0, e1 = chip.misreads(qubit)
         chance = rng.random(state.shape, np.float32)
         yield qubit, (state & (chance >= e1)) | (~state & (chance < e0))
 
@@ -119,8 +136,6 @@ def _fuse(cluster, gates, columns, rows):
         matrix = pending.get(gate.qubits[0], np.eye(2)[..., None])
         if gate.name == "rz":
             angle = evaluate(gate.angle, columns)
-            if not np.isfinite(angle).all():
-                raise Rejected("A gate's angle is not finite.")
             matrix = matrix * np.exp(0.5j * np.array([-angle, angle]))[:, None]
         else:
             matrix = np.tensordot(FIXED[gate.name], matrix, axes=1)

@@ -13,6 +13,7 @@ from qiskit_ibm_runtime import QiskitRuntimeService
 
 from . import guard, routes
 from .faults import Countdown
+from .hidden import HiddenErrors
 from .isolation import account_file, is_private
 from .jobs import Queue
 from .routes import HttpError
@@ -93,6 +94,14 @@ class StandIn(Queue):
             json.dump({"default-ibm-quantum-platform": account}, file)
         kept = {k: v for k, v in self.environment.items() if not k.startswith("QISKIT_IBM_")}
         return kept | {"HOME": str(home), "USERPROFILE": str(home)}
+
+    def hide_errors(self, seed, **sizes):
+        """Run later jobs on the chip of this seed, whose calibration does not show all its errors.
+
+        `sizes` are the fields of `HiddenErrors`: cz=0.01, phase=0.06, zz=0.01, z_share=0 and
+        readout=1. The calibrated gate errors become local too. `hidden = None` undoes it.
+        """
+        self.hidden = HiddenErrors(seed, **sizes)
 
     def inject(self, name, times=1, skip=0, **options):
         """Let `skip` occasions pass, then strike the next `times` with one of `FAULTS`."""
