@@ -359,7 +359,8 @@ def test_bills_match_public_jobs(standin, backend, qubits, layers, circuits, twi
     circuit = half.compose(half.assign_parameters(np.ones(qubits)).inverse())
     circuit.measure_all()
     circuit = transpile(circuit, backend, initial_layout=range(qubits), optimization_level=1)
-    twirling = {"enable_gates": True, "num_randomizations": twirls} if twirls else {}
+    # Twirls of the measurement alone are as many bindings, and much quicker to draw.
+    twirling = {"enable_measure": True, "num_randomizations": twirls} if twirls else {}
     send(backend, [(circuit, np.zeros((circuits, qubits)))], 1024, twirling=twirling)
     assert standin.billed == seconds
 

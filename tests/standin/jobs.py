@@ -19,6 +19,7 @@ Here such a job is in `jobs` and `dry_runs`, with the figure in `usage` and `bil
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache, partial
 
 import numpy as np
 
@@ -63,7 +64,6 @@ class Job:
     reason: str | None = None
     code: int | None = None
     usage: float = 0.0  # seconds
-    pubs: list = field(default_factory=list, repr=False)
     created: datetime = field(default_factory=lambda: datetime.now(UTC), repr=False)
     ended: datetime | None = field(default=None, repr=False)
     polls: int = 0
@@ -73,6 +73,12 @@ class Job:
         self.program = self.data = self.echoed = self.rep_delay = None
         self.schedule = self.fate = self.damage = self.bill_fault = self.load = None
         self.hidden_until = self.hidden_searches = self.final_metric_reads = 0
+        self.record = list
+
+    @property
+    def pubs(self):
+        """For each PUB that ran, its registers by name. Slow when twirled, so made on demand."""
+        return self.record()
 
     @property
     def is_dry_run(self):
@@ -249,6 +255,7 @@ class Queue(Tariff):
         if job.is_dry_run:  # Every bit is a coin toss.
             chip = Chip([(0.5, 0.5)] * device.width, {}, set(), False, False)
         rng = np.random.default_rng([self.seed, self.jobs.index(job)])
-        job.data, job.pubs = programs.run(job.program, patches, chip, rng)
+        job.data = programs.run(job.program, patches, chip, rng)
+        job.record = cache(partial(programs.record, job.program, patches, chip))
         job.usage = seconds
         job.end("Completed")

@@ -65,13 +65,17 @@ def check(program, device):
 
 
 def run(program, patches, chip, rng):
-    """The result's `data` list, and for each PUB a record of its registers by name."""
-    data, records = [], []
+    """The result's `data` list."""
+    data = []
     for item, own in zip(program.items, patches, strict=True):
         arrays = _measure(item, own, program.shots, chip, rng)
         data.append({"results": {k: _pack(v) for k, v in arrays.items()}, "metadata": {}})
-        records.append(_record(item, own, chip))
-    return data, records
+    return data
+
+
+def record(program, patches, chip):
+    """For each PUB, a record of its registers by name."""
+    return [_record(item, own, chip) for item, own in zip(program.items, patches, strict=True)]
 
 
 def write_result(data, echoed, damage=None):
