@@ -1,20 +1,23 @@
 """Outcome probabilities under local noise, from one density matrix for each row.
 
-A state is held as the expectations of its Pauli strings: an axis of I, X, Y, Z for each qubit,
-then one for the rows. Every gate and channel is then a real matrix, and Pauli noise a diagonal one.
+A state is held as the expectations of its Pauli strings: an axis for the rows, then one of
+I, X, Y, Z for each qubit. Every gate and channel is a real matrix, and Pauli noise a diagonal one.
 """
+
+from functools import reduce
 
 import numpy as np
 
 from .circuits import Rejected, evaluate
 
 WIDEST = 10
-NUMBERS_AT_ONCE = 2**17
+NUMBERS_AT_ONCE = 2**16
 PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 PAIRS = np.array([np.kron(first, second) for first in PAULIS for second in PAULIS])
 Z_ERRORS = [3, 12, 15]  # IZ, ZI and ZZ, in PAIRS
 # +1 where two of PAIRS commute and -1 where they do not.
 SIGNS = np.einsum("aij,bjk,akl,bli->ab", PAIRS, PAIRS, PAIRS, PAIRS).real / 4
+MEASUREMENT = np.array([[1, 0, 0, 1], [1, 0, 0, -1]], np.float32) / 2  # to P(0) and P(1)
 PULSES = {  # on X, Y and Z
     "id": np.eye(3),
     "x": np.diag([1, -1, -1]),
@@ -33,31 +36,28 @@ def probabilities(cluster, gates, columns, rows, gate_errors, hidden):
         for pair in couplers
     }
     steps = list(_fuse(cluster, gates, columns, rows, gate_errors, noisy_cz))
-    diagonal = (slice(None, None, 3),) * width  # the strings of I and Z
-    stride = max(NUMBERS_AT_ONCE // 4**width, 16)
+    stride = max(NUMBERS_AT_ONCE // 4**width, 1)
     result = np.empty((rows, 2**width))
     for start in range(0, rows, stride):
         block = slice(start, min(start + stride, rows))
-        state = np.zeros((4,) * width + (block.stop - start,), np.float32)
-        state[diagonal] = 1
-        for axes, matrix in steps:
-            state = _apply(state, axes, matrix if matrix.ndim == 2 else matrix[..., block])
-        chances = state[diagonal].astype(float)
-        for axis in range(width):
-            chances = _apply(chances, [axis], np.array([[0.5, 0.5], [0.5, -0.5]]))
-        result[block] = chances.T.reshape(-1, 2**width)
+        state = np.zeros((block.stop - start,) + (4,) * width, np.float32)
+        state[:, *[slice(None, None, 3)] * width] = 1  # the strings of I and Z
+        for places, last, before in steps:
+            state = _apply(state, places, last @ reduce(_kron, (m[block] for m in before)))
+        result[block] = state.transpose(0, *range(width, 0, -1)).reshape(len(state), -1)
     return result.clip(min=0)
 
 
-def _apply(state, axes, matrix):
-    """Apply one matrix to every row, or a matrix of shape (4, 4, rows) row by row."""
-    if matrix.ndim == 3:
-        names = list(range(state.ndim))
-        new = [state.ndim if name == axes[0] else name for name in names]
-        return np.einsum(matrix, [state.ndim, axes[0], names[-1]], state, names, new)
-    front = range(len(axes))
-    flat = np.moveaxis(state, axes, front).reshape(len(matrix), -1)
-    return np.moveaxis((matrix @ flat).reshape(state.shape), front, axes)
+def _kron(first, second):
+    return (first[:, :, None, :, None] * second[:, None, :, None]).reshape(-1, 16, 16)
+
+
+def _apply(state, places, matrices):
+    """Apply each row's matrix to these qubits."""
+    axes, front = [place + 1 for place in places], range(1, len(places) + 1)
+    state = np.moveaxis(state, axes, front)
+    new = matrices @ state.reshape(len(state), matrices.shape[-1], -1)
+    return np.moveaxis(new.reshape(len(state), -1, *state.shape[2:]), front, axes)
 
 
 def _noisy_cz(pair, calibrated, extra):
@@ -80,24 +80,22 @@ def _damping(error, z_share):
 
 
 def _fuse(cluster, gates, columns, rows, gate_errors, noisy_cz):
-    """Noisy CZ gates, and between them each qubit's noisy gates as one matrix for each row."""
-    pending = {}
+    """Steps of (places, a CZ or a measurement, each qubit's gates before it, row by row)."""
+    fresh = np.eye(3, dtype=np.float32)[..., None].repeat(rows, axis=2)
+    pending = {qubit: fresh.copy() for qubit in cluster}
 
-    def flush(qubits):
-        for qubit in qubits:
-            if qubit in pending:
-                matrix = np.zeros((4, 4, rows), np.float32)
-                matrix[0, 0], matrix[1:, 1:] = 1, pending.pop(qubit)
-                yield [cluster.index(qubit)], matrix
+    def step(qubits, last):
+        before = np.zeros((len(qubits), rows, 4, 4), np.float32)
+        for matrix, qubit in zip(before, qubits, strict=True):
+            matrix[:, 0, 0], matrix[:, 1:, 1:] = 1, pending[qubit].transpose(2, 0, 1)
+            pending[qubit] = fresh.copy()
+        return [cluster.index(qubit) for qubit in qubits], last, before
 
     for gate in gates:
         if gate.name == "cz":
-            yield from flush(gate.qubits)
-            yield [cluster.index(qubit) for qubit in gate.qubits], noisy_cz[gate.qubits]
+            yield step(gate.qubits, noisy_cz[gate.qubits])
             continue
-        if (qubit := gate.qubits[0]) not in pending:
-            pending[qubit] = np.eye(3, dtype=np.float32)[..., None].repeat(rows, axis=2)
-        bloch = pending[qubit]
+        bloch = pending[qubit := gate.qubits[0]]
         if gate.name == "rz":
             angle = evaluate(gate.angle, columns).astype(np.float32)
             cos, sin, (x, y, _) = np.cos(angle), np.sin(angle), bloch
@@ -106,4 +104,5 @@ def _fuse(cluster, gates, columns, rows, gate_errors, noisy_cz):
             kept = max(1 - 2 * gate_errors.get((gate.name, gate.qubits), 0), 0)
             pulse = (kept * PULSES[gate.name]).astype(np.float32)
             pending[qubit] = (pulse @ bloch.reshape(3, -1)).reshape(bloch.shape)
-    yield from flush(cluster)
+    for qubit in cluster:
+        yield step([qubit], MEASUREMENT)
