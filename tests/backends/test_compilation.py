@@ -1,7 +1,14 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import ParameterVector
+from qiskit.circuit.library import get_standard_gate_name_mapping, zz_feature_map
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Statevector
+from qiskit.transpiler import CouplingMap
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime.fake_provider import FakeBelemV2, FakeFez, FakeSherbrooke
 
@@ -9,7 +16,7 @@ from qkfail import HE2, IQP, ZZ, Product, QuantumKernel
 from qkfail.backends import Aer, Emulator, parse_backend
 from qkfail.backends.devices.compilation import compile_for
 from qkfail.backends.devices.device import load_device
-from qkfail.circuits.template import without_cancelling_gates
+from qkfail.circuits.template import Template, bound, with_basis_change, without_cancelling_gates
 from qkfail.errors import InputError
 
 X = np.random.default_rng(0).uniform(0, 3, (2, 3))
@@ -31,11 +38,11 @@ def test_the_circuit_is_right_and_uses_only_working_gates(make, embedding):
 def assert_right_and_runnable(device, embedding):
     compiled, theta = compiled_for(device, embedding), embedding.theta.ravel()
     values = dict(zip(compiled.parameters, [*X[0], *theta, *X[1], *theta], strict=True))
-    bound = compiled.circuit.assign_parameters(values, strict=False)
+    circuit = compiled.circuit.assign_parameters(values, strict=False)
     expected = QuantumKernel(embedding)(X)[0, 1]
-    assert Statevector(bound).probabilities()[0] == pytest.approx(expected, abs=1e-9)
-    for step in bound:
-        qubits = tuple(compiled.qubits[bound.find_bit(qubit).index] for qubit in step.qubits)
+    assert Statevector(circuit).probabilities()[0] == pytest.approx(expected, abs=1e-9)
+    for step in circuit:
+        qubits = tuple(compiled.qubits[circuit.find_bit(qubit).index] for qubit in step.qubits)
         if step.name != "barrier":
             assert device.target.instruction_supported(step.name, qubits)
             assert getattr(device.target[step.name].get(qubits), "error", 0) < 0.1
@@ -70,8 +77,153 @@ def test_a_set_that_is_not_universal_is_refused(gates):
         Aer(one_way_chip(gates))
 
 
-def test_he2_needs_few_two_qubit_gates_on_fez():
-    assert compiled_for("fez", HE2(6, 3)).circuit.count_ops()["cz"] <= 84
+@pytest.mark.parametrize(
+    ("embedding", "most"),
+    [(HE2(6, 3), 56), (IQP(6, 2), 64), (HE2(4, 3), 32), (IQP(4, 2), 24), (ZZ(4), 24)],
+    ids=repr,
+)
+def test_few_two_qubit_gates_give_the_exact_kernel_on_fez(embedding, most):
+    compiled, theta = compiled_for("fez", embedding), embedding.theta.ravel()
+    assert compiled.circuit.count_ops()["cz"] <= most
+    a, b = (Statevector(embedding.circuit(x)) for x in X)
+    read = chances(compiled, [*X[0], *theta], [*X[1], *theta])
+    assert read[0] == pytest.approx(abs(a.inner(b)) ** 2, abs=1e-12)
+
+
+def chances(compiled, first, second):
+    values = dict(zip(compiled.parameters, [*first, *second], strict=True))
+    return Statevector(compiled.circuit.assign_parameters(values, strict=False)).probabilities()
+
+
+def two_qubit_gates(half):
+    """Their number and their depth."""
+    circuit = half.circuit
+    return circuit.num_nonlocal_gates(), circuit.depth(lambda step: len(step.qubits) == 2)
+
+
+def template_of(circuit):
+    return Template(circuit, tuple(circuit.parameters))
+
+
+def test_ladders_of_cx_and_rz_are_as_short_as_rzz():
+    compiled = compile_for(load_device("fez"), template_of(zz_feature_map(4)))
+    assert two_qubit_gates(compiled.compute)[0] == 12
+
+
+@pytest.mark.parametrize(
+    ("template", "count", "depth"),
+    [
+        (without_cancelling_gates(HE2(12, 3).template(3)), 48, 8),
+        (without_cancelling_gates(HE2(100, 3).template(3)), 400, 8),
+        (ZZ(20, 2, "linear").template(3), 58, 6),
+        (template_of(zz_feature_map(20, entanglement="linear")), 58, 6),
+    ],
+    ids=["he2-12", "he2-100", "zz", "ladders"],
+)
+def test_commuting_gates_run_in_rounds(template, count, depth):
+    assert two_qubit_gates(compile_for(load_device("fez"), template).compute) == (count, depth)
+
+
+def random_template(seed):
+    """Layers of any two-qubit gates, which often start from |+...+> and often end the circuit."""
+    rng = np.random.default_rng(seed)
+    width, angles = int(rng.integers(2, 6)), iter(ParameterVector("x", 200))
+    circuit, gates = QuantumCircuit(width), get_standard_gate_name_mapping()
+
+    def add(name, qubits):
+        own = [next(angles) if rng.random() < 0.9 else 0.7 for _ in gates[name].params]
+        getattr(circuit, name)(*own, *qubits)
+
+    for layer in range(rng.integers(1, 4)):
+        for qubit in range(width):
+            add("h" if layer == 0 and seed % 3 else rng.choice(["h", "rx", "ry"]), [qubit])
+        for _ in range(rng.integers(2, 3 * width)):
+            name = rng.choice(["rzz", "rzz", "crz", "cp", "cz", "cx", "swap", "rz", "p"])
+            add(name, rng.permutation(width)[: gates[name].num_qubits].tolist())
+    if seed % 4 == 0:
+        add("ry", [0])
+    return template_of(circuit)
+
+
+def assert_outcome_is_exact(device, template, outcome):
+    """Against the logical circuit, with other values in each half, for the weights too."""
+    compiled = compile_for(device, template, outcome)
+    a, b = np.random.default_rng(1).uniform(0, 6, (2, len(template.parameters)))
+    state = Statevector(bound(template, a))
+    if outcome in ("marginals", "distribution"):
+        assert abs(state.inner(Statevector(bound(compiled.compute, a)))) == pytest.approx(1, 1e-12)
+        assert not compiled.mixes_bits
+        return
+    read, exact = (
+        chances(compiled, a, b),
+        state.evolve(bound(template, b).inverse()).probabilities(),
+    )
+    assert read[0] == pytest.approx(exact[0], abs=1e-12)
+    assert outcome == "zero" or not compiled.mixes_bits
+    if not compiled.mixes_bits:
+        ones = np.bitwise_count(np.arange(len(read)))
+        assert np.bincount(ones, read) == pytest.approx(np.bincount(ones, exact), abs=1e-12)
+
+
+OUTCOMES = "zero", "flips", "marginals", "distribution"
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_circuit_is_exact_for_every_outcome(seed):
+    template = random_template(seed)
+    coupling = ("line", "ring", "full")[seed // 4 % 3]
+    device = load_device({"qubits": 5, "coupling": coupling})
+    for outcome in OUTCOMES[:2]:
+        assert_outcome_is_exact(device, template, outcome)
+    for outcome in OUTCOMES[2:]:
+        assert_outcome_is_exact(device, with_basis_change(template), outcome)
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+@pytest.mark.parametrize("embedding", [HE2(4, 3), IQP(4, 3)], ids=repr)
+def test_a_template_with_its_closing_gates_is_exact(embedding, outcome):
+    assert_outcome_is_exact(load_device("fez"), embedding.template(3), outcome)
+
+
+def test_an_end_is_open_only_where_the_outcome_allows():
+    device, template = load_device("fez"), IQP(4, 2).template(3)
+    zero, flips, alone = (compile_for(device, template, outcome) for outcome in OUTCOMES[:3])
+    assert [each.mixes_bits for each in (zero, flips, alone)] == [True, False, False]
+    counts = [two_qubit_gates(each.compute)[0] for each in (zero, flips, alone)]
+    assert counts[0] < counts[1] == counts[2]
+
+
+@pytest.mark.parametrize(
+    "gates", [["rx", "ry", "rxx"], ["rz", "sx", "iswap"], ["u", "rzz"]], ids=str
+)
+def test_no_circuit_is_longer_than_qiskit_routes_it(gates):
+    chip = one_way_chip(gates)
+    for template in IQP(4, 1).template(3), HE2(4, 2).template(3):
+        line = CouplingMap.from_line(4)
+        routed = transpile(template.circuit, None, ["u", "cz"], line, seed_transpiler=0)
+        plain = transpile(routed, basis_gates=gates).num_nonlocal_gates()
+        assert two_qubit_gates(compile_for(load_device(chip), template).compute)[0] < plain
+
+
+def test_a_circuit_too_wide_for_the_search_is_routed():
+    circuit, angles = QuantumCircuit(17), iter(ParameterVector("x", 3))
+    circuit.h(range(17))
+    for pair in (0, 16), (0, 8), (8, 16):
+        circuit.rzz(next(angles), *pair)
+    assert_outcome_is_exact(
+        load_device({"qubits": 17, "coupling": "line"}), template_of(circuit), "zero"
+    )
+
+
+def test_every_process_compiles_alike():
+    program = (
+        "from qkfail import IQP\nfrom qkfail.backends import Emulator\n"
+        "device = {'qubits': 5, 'coupling': 'line'}\n"
+        "print(Emulator(device).compile(IQP(5, 3).template(3)).compute.fingerprint)"
+    )
+    other = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    here = compile_for(load_device({"qubits": 5, "coupling": "line"}), IQP(5, 3).template(3))
+    assert other.stdout.strip() == here.compute.fingerprint, other.stderr
 
 
 def test_the_best_qubits_are_chosen_and_dead_couplers_avoided():
@@ -83,7 +235,7 @@ def test_the_best_qubits_are_chosen_and_dead_couplers_avoided():
 def test_a_diagonal_circuit_keeps_its_gates():
     gram = QuantumKernel(IQP(3, 2), Emulator("fez", None)).estimate([X[0], X[0] + 1e-6]).measured
     assert gram[0, 0] == pytest.approx(gram[0, 1], abs=1e-5)
-    assert gram[0, 0] < 0.95
+    assert gram[0, 0] < 0.97
 
 
 def test_a_name_and_its_backend_are_one_device():

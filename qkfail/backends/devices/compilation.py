@@ -4,26 +4,26 @@ A half is transpiled once, unbound, and the other half is its mirror image. No p
 so a diagonal circuit keeps every gate, and the mirror undoes whatever routing did to the qubits.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 import numpy as np
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.circuit.library import get_standard_gate_name_mapping
-from qiskit.transpiler import CouplingMap, Target
+from qiskit.transpiler import Target
 
 from qkfail.backends.devices.device import DEAD, Device
 from qkfail.backends.devices.placement import Chip, Shape, chip_of, is_connected
+from qkfail.backends.devices.routing import Route, couplers_of, route
 from qkfail.circuits import Template
-from qkfail.circuits.gates import COMMUTES_WITH, Gate, listed_gates, native_gates, to_circuit
+from qkfail.circuits.gates import listed_gates, native_gates
 from qkfail.errors import InputError
 
-_ROUTING_TRIALS = 24
 _MIN_SIGNAL = 0.6  # of the best patch's
 _MAX_CANDIDATES = 2000
+_Gates = tuple[tuple[str, tuple[tuple[int, ...], ...]], ...]  # each, and the wires it works on
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,32 +68,33 @@ def compile_for(device: Device, template: Template, outcome: str = "zero") -> Co
 
 def candidate_places(
     device: Device, template: Template, outcome: str = "zero"
-) -> tuple[QuantumCircuit, np.ndarray, np.ndarray]:
+) -> tuple[Route, np.ndarray, np.ndarray]:
     """The routed half, each row of the device's qubits that it fits on, and the cost there."""
     chip = chip_of(device)
     placements, shape = _fitting_shape(chip, template)
-    routed = _route(template, shape)
-    costs = chip.costs(placements, listed_gates(routed))
-    # Renumber the wires so that, after the first half, wire q holds the template's qubit q.
-    ends = routed.layout.final_index_layout() if routed.layout else range(template.width)
-    renumbered = QuantumCircuit(template.width).compose(routed, np.argsort(ends).tolist())
-    return renumbered, chip.working[placements[:, ends]], costs
+    routed = route(template, shape, outcome, device.basis)
+    placements = placements[:, routed.wires]
+    return routed, chip.working[placements], chip.costs(placements, listed_gates(routed.circuit))
 
 
-def compile_at(
-    device: Device, template: Template, routed: QuantumCircuit, qubits: list[int]
-) -> Compiled:
+def compile_at(device: Device, template: Template, routed: Route, qubits: list[int]) -> Compiled:
     # The cached route may come from an equal template, with parameters of its own.
-    by_name = {parameter.name: parameter for parameter in routed.parameters}
+    by_name = {parameter.name: parameter for parameter in routed.circuit.parameters}
     features, weights = (
         tuple(by_name.get(parameter.name, parameter) for parameter in parameters)
         for parameters in (template.features, template.weights)
     )
-    compute, uncompute = (
-        Template(translate(half, device, qubits), features, weights)
-        for half in (routed, routed.inverse())
-    )
-    return Compiled(tuple(qubits), compute, uncompute)
+    compute, uncompute = _halves(routed, features, weights, _working_gates(device, qubits))
+    return Compiled(tuple(qubits), compute, uncompute, routed.mixes_bits)
+
+
+@lru_cache(maxsize=64)
+def _halves(
+    routed: Route, features: tuple[Parameter, ...], weights: tuple[Parameter, ...], gates: _Gates
+) -> tuple[Template, ...]:
+    """Patches with the same gates share one translation."""
+    halves = routed.circuit, routed.circuit.inverse()
+    return tuple(Template(_translated(half, gates), features, weights) for half in halves)
 
 
 def require_runnable(circuit: QuantumCircuit, target: Target) -> None:
@@ -109,68 +110,37 @@ def require_runnable(circuit: QuantumCircuit, target: Target) -> None:
 
 def _fitting_shape(chip: Chip, template: Template) -> tuple[np.ndarray, Shape]:
     """The circuit's own graph if the chip has it, else a line, else a patch grown to fit."""
-    width, own = template.width, tuple(sorted(_couplers(template)))
+    width, own = template.width, tuple(sorted(couplers_of(template)))
     for shape in own, tuple(pairwise(range(width))):
         if is_connected(width, shape) and len(placements := chip.placements(width, shape)):
             return placements, shape
     return chip.grown_patch(width)
 
 
-@lru_cache(maxsize=64)
-def _route(template: Template, shape: Shape) -> QuantumCircuit:
-    """Route the circuit onto the shape's couplers, with the fewest gates found.
-
-    The router does not know that diagonal gates commute, so it is shown several orders of them.
-    """
-    coupling = CouplingMap([*shape, *(pair[::-1] for pair in shape)]) if shape else None
-    rng = np.random.default_rng(0)
-    orders = [list(template.gates)]
-    if not _couplers(template) <= set(shape):
-        orders += [_shuffled(template.gates, rng) for _ in range(_ROUTING_TRIALS - 1)]
-    attempts = (
-        transpile(
-            to_circuit(template.width, gates),
-            basis_gates=["rz", "sx", "x", "cz"],
-            coupling_map=coupling,
-            optimization_level=2,
-            seed_transpiler=seed,
-        )
-        for seed, gates in enumerate(orders)
-    )
-    return min(attempts, key=lambda c: [c.count_ops().get(name, 0) for name in ("cz", "sx")])
-
-
-def _couplers(template: Template) -> set[tuple[int, int]]:
-    return {(min(gate.qubits), max(gate.qubits)) for gate in template.gates if gate.qubits[1:]}
-
-
-def _shuffled(gates: Sequence[Gate], rng: np.random.Generator) -> list[Gate]:
-    shuffled: list[Gate] = []
-    for commute, group in groupby(gates, key=lambda gate: COMMUTES_WITH[gate.name] == "ZZ"):
-        run = list(group)
-        shuffled += [run[i] for i in rng.permutation(len(run))] if commute else run
-    return shuffled
-
-
 def translate(circuit: QuantumCircuit, device: Device, qubits: list[int]) -> QuantumCircuit:
     """Translate a circuit to the device's own gates, in the directions in which they work."""
+    return _translated(circuit, _working_gates(device, qubits))
+
+
+def _working_gates(device: Device, qubits: list[int]) -> _Gates:
     local = {qubit: position for position, qubit in enumerate(qubits)}
-    target, working = Target(num_qubits=len(qubits)), {}
-    for name in device.basis:
-        places = {
-            tuple(local[qubit] for qubit in place): None
-            for (gate, place), (error, _) in device.gates.items()
-            if gate == name and error < DEAD and local.keys() >= set(place)
-        }
-        working[name] = places
+    places: dict[str, list[tuple[int, ...]]] = {name: [] for name in device.basis}
+    for (name, place), (error, _) in device.gates.items():
+        if name in places and error < DEAD and all(qubit in local for qubit in place):
+            places[name].append(tuple(local[qubit] for qubit in place))
+    return tuple((name, tuple(sorted(own))) for name, own in places.items() if own)
+
+
+def _translated(circuit: QuantumCircuit, gates: _Gates) -> QuantumCircuit:
+    target, working = Target(num_qubits=circuit.num_qubits), dict(gates)
+    for name, places in gates:
         if name == "iswap":  # it is the same either way round, which the transpiler does not know
-            places = places | {place[::-1]: None for place in places}
-        if places:
-            target.add_instruction(get_standard_gate_name_mapping()[name], places)
+            places += tuple(place[::-1] for place in places)
+        target.add_instruction(get_standard_gate_name_mapping()[name], dict.fromkeys(places))
     translated = transpile(
         circuit,
         target=target,
-        initial_layout=list(range(len(qubits))),
+        initial_layout=list(range(circuit.num_qubits)),
         routing_method="none",
         optimization_level=2,
         seed_transpiler=0,

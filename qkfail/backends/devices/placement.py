@@ -36,7 +36,7 @@ class Chip:
         self.working = np.flatnonzero(np.isfinite(pulse) & (contrast >= MIN_CONTRAST))
         self.pulse, self.link = pulse[self.working], link[np.ix_(self.working, self.working)]
         self.readout = -np.log1p(-device.readout[self.working].mean(axis=1))
-        self.graph = _graph(
+        self.graph = graph_of(
             len(self.working), np.argwhere(np.triu(np.isfinite(self.link))).tolist()
         )
 
@@ -46,7 +46,7 @@ class Chip:
             return np.empty((0, width), dtype=int)
         found = rx.vf2_mapping(
             self.graph,
-            _graph(width, shape),
+            graph_of(width, shape),
             subgraph=True,
             induced=False,
             id_order=False,
@@ -91,10 +91,10 @@ chip_of = lru_cache(maxsize=8)(Chip)
 
 
 def is_connected(width: int, shape: Shape) -> bool:
-    return rx.is_connected(_graph(width, shape))
+    return rx.is_connected(graph_of(width, shape))
 
 
-def _graph(width: int, couplers: Iterable[Iterable[int]]) -> rx.PyGraph:
+def graph_of(width: int, couplers: Iterable[Iterable[int]]) -> rx.PyGraph:
     graph: rx.PyGraph = rx.PyGraph()
     graph.add_nodes_from(range(width))
     graph.add_edges_from_no_data([(a, b) for a, b in couplers])

@@ -73,7 +73,7 @@ class Aer(DeviceSimulator):
     def _run(self, job: Draw) -> Iterator[tuple[Any, Any]]:
         assert job.shots
         pairs, width = job.pairs, job.pairs.circuit.width
-        compiled, noise = self.compile(pairs.circuit), self.noise(width)
+        compiled, noise = self.compile(pairs.circuit, job.outcome), self.noise(width)
         runner = _runner(compiled, noise, pairs.is_alone)
         if noise.device.noise_model is None:
             readout = self._calibrate(job, compiled.qubits, calibration_shots(job.shots))

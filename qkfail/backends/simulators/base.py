@@ -222,18 +222,20 @@ class DeviceSimulator(ShotSimulator):
             device = device_in_profile(str(device))
         return super().portable_settings() | {"device": device}
 
-    def compile(self, template: Template) -> Compiled:
+    def compile(self, template: Template, outcome: str = "zero") -> Compiled:
         """Place a circuit on the device's best qubits, and translate it to the device's gates.
 
         Parameters
         ----------
         template : Template
+        outcome : str, default "zero"
+            What will be read, as in `Request`. The less that is, the shorter the circuit may be.
 
         Returns
         -------
         Compiled
         """
-        return compile_for(self._device_for(template.width), template)
+        return compile_for(self._device_for(template.width), template, outcome)
 
     def _device_for(self, width: int) -> Device:
         return self._device or load_device({"qubits": width, "coupling": "full"})

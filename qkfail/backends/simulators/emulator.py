@@ -123,11 +123,11 @@ class Emulator(DeviceSimulator):
         if self.packed:  # a pair's patch depends on its batch, so it is kept, as in a ledger
             return self._remembered(job, self._rehearse)
         return self._on_patch(
-            job, self.compile(job.pairs.circuit), calibration_shots(job.shots or 0)
+            job, self.compile(job.pairs.circuit, job.outcome), calibration_shots(job.shots or 0)
         )
 
     def _rehearse(self, job: Draw) -> Iterator[tuple[Any, Any]]:
-        patches = pack(self._device_for(job.pairs.circuit.width), job.pairs.circuit)
+        patches = pack(self._device_for(job.pairs.circuit.width), job.pairs.circuit, job.outcome)
         return zip(*rehearse(job, patches, self._on_patch), strict=True)
 
     def _on_patch(
