@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from qkfail.backends.devices.compilation import candidate_places
 from qkfail.backends.devices.device import Device
 from qkfail.backends.devices.jobs import Suppression
+from qkfail.backends.devices.prices import Tariff
 from qkfail.backends.requests import Price, Request, Result, Side, distinct_pairs
 from qkfail.circuits import Template
 from qkfail.errors import InputError
@@ -118,6 +119,11 @@ class Backend(BaseEstimator, ABC):
         """The twirls and the decoupling that its jobs ask for."""
         return Suppression()
 
+    @property
+    def tariff(self) -> Tariff:
+        """What the price of its device's time depends on, such as the bills so far."""
+        return Tariff()
+
     def describe(self) -> str:
         """Say where and how circuits run, as in "ibm_fez at 1,024 shots a circuit".
 
@@ -155,7 +161,7 @@ class Backend(BaseEstimator, ABC):
         Returns
         -------
         Price
-            As if the ledger were empty.
+            As if the ledger held no results. Its bills still count.
         """
         return self.price(requests)
 

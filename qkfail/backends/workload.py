@@ -7,7 +7,7 @@ from functools import cache
 from qkfail.backends.base import Backend
 from qkfail.backends.devices.compilation import pack
 from qkfail.backends.devices.device import Device
-from qkfail.backends.devices.jobs import price_of, split
+from qkfail.backends.devices.prices import Order, jobs_for, total
 from qkfail.backends.paid.demand import Demand, require_signal
 from qkfail.backends.requests import Price, Request
 
@@ -16,7 +16,7 @@ _TWIRLED_STEP = 16  # of the shots, so that the twirls share them evenly
 
 
 class Workload:
-    """Batches of requests, priced as `IBM` would with an empty ledger.
+    """Batches of requests, priced as `IBM` would if its ledger held no results.
 
     Their circuits are counted once, since a search asks for the price at many numbers of shots.
     """
@@ -26,6 +26,7 @@ class Workload:
     ) -> None:
         device = device if backend.is_timed else None  # only seconds depend on the device
         self._device, self._suppression = device, backend.suppression
+        self._tariff = backend.real.tariff
         self._step = _TWIRLED_STEP if self._suppression.twirling else 1
         groups = defaultdict(list)
         for number, batch in enumerate(batches):
@@ -44,12 +45,9 @@ class Workload:
         if self._device is None:
             circuits = sum(count for count, _, _ in self._parts)
             return Price(circuits, circuits * shots)
-        prices = (
-            price_of(size, self._device, patches, slowdown=1)
-            for count, pairs, patches in self._parts
-            for size in split(count, pairs, patches, shots, self._suppression)
-        )
-        return sum(prices, Price())
+        orders = [Order(*part, shots, self._suppression) for part in self._parts]
+        jobs = jobs_for(orders, self._device, self._tariff, is_tried=False)
+        return sum(map(total, jobs), Price())
 
     def cheapest_shots(self, cost: Callable[[Price], float], least: int) -> int:
         """Not always the fewest: a job of few shots needs more circuits for its calibration."""

@@ -26,7 +26,7 @@ DeviceSource: TypeAlias = (
     "str | PathLike[str] | BackendV2 | Mapping[str, Any] | DeviceProfile | Device"
 )
 DEAD = 0.5  # IBM leaves a dead gate in the target, with an error of 1
-_REPETITION = 250e-6
+_REP_DELAY = 250e-6
 _UNLIMITED_WIDTH = 32  # for a simulator that states no number of qubits
 _ENTANGLERS = ("cz", "ecr", "cx")
 
@@ -47,7 +47,9 @@ class Device:
     t2: np.ndarray
     readout: np.ndarray  # (qubits, 2): reading 1 from a 0, and 0 from a 1
     noise_model: Any = None  # an Aer simulator's own, which replaces the numbers
-    repetition_seconds: float = _REPETITION  # readout, and the rest between two shots
+    readout_seconds: float = 0.0
+    rep_delay: float = _REP_DELAY  # its usual rest between two shots
+    rep_delay_range: tuple[float, float] | None = None  # None where that cannot be chosen
 
     @property
     def width(self) -> int:
@@ -65,6 +67,22 @@ class Device:
         own = [{key: value for key, value in e.items() if key != "id"} for e in errors]
         content = self.basis, sorted(self.gates.items()), numbers, own
         return hashlib.sha256(repr(content).encode()).hexdigest()
+
+    def repetition_seconds(self, rep_delay: float | None) -> float:
+        """The readout and the rest between two shots. None is the device's usual rest."""
+        if rep_delay is None:
+            return self.readout_seconds + self.rep_delay
+        if self.rep_delay_range is None:
+            raise InputError(f"{self.name} has a fixed {{argument}}", "leave it out", "rep_delay")
+        low, high = self.rep_delay_range
+        if not low <= rep_delay <= high:
+            raise InputError(
+                f"{{argument}} must be from {low:g} to {high:g} seconds on {self.name}, not "
+                f"{rep_delay:g}",
+                f"its default is {self.rep_delay:g}",
+                "rep_delay",
+            )
+        return self.readout_seconds + rep_delay
 
     def require_width(self, width: int) -> None:
         if width > self.width:
@@ -157,10 +175,15 @@ def from_backend(backend: BackendV2, with_noise_model: bool = True) -> Device:
     t1, t2 = (np.array([getattr(q, time, None) or np.inf for q in qubits]) for time in ("t1", "t2"))
     name = backend.name.removeprefix("fake_")
     configuration = backend.configuration() if hasattr(backend, "configuration") else None
-    rest = getattr(configuration, "default_rep_delay", None) or _REPETITION
+    rest = getattr(configuration, "default_rep_delay", None) or _REP_DELAY
     readouts = [getattr(known, "duration", 0) or 0 for known in target.get("measure", {}).values()]
-    rates, repetition = _readout_rates(backend, width), rest + max(readouts, default=0)
-    return Device(name, tuple(basis), gates, t1, t2, rates, noise_model, repetition)
+    delays = None
+    if getattr(configuration, "dynamic_reprate_enabled", False):
+        low, high = getattr(configuration, "rep_delay_range", (rest, rest))
+        delays = round(low, 12), round(high, 12)  # the client converts them from microseconds
+    timing = max(readouts, default=0), rest, delays
+    rates = _readout_rates(backend, width)
+    return Device(name, tuple(basis), gates, t1, t2, rates, noise_model, *timing)
 
 
 def _basis_of(backend: BackendV2) -> list[str]:

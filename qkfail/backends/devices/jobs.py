@@ -1,4 +1,4 @@
-"""Deal pairs to patches and to jobs within IBM's limits, and say what that costs.
+"""Deal pairs to patches and to jobs within IBM's limits.
 
 IBM counts after twirling and decoupling have grown the circuit. Its documentation leaves open
 whether the gate limits hold for each binding or for their sum, so the sum is kept within them.
@@ -14,8 +14,7 @@ import numpy as np
 from qiskit.circuit import ParameterExpression
 
 from qkfail.backends.devices.compilation import Compiled
-from qkfail.backends.devices.device import Device
-from qkfail.backends.requests import Pairs, Price
+from qkfail.backends.requests import Pairs
 from qkfail.checks import one_of
 from qkfail.circuits import Template
 from qkfail.circuits.expressions import Formula, formula
@@ -43,7 +42,8 @@ _JOB_BINDINGS = 10_000
 _JOB_VALUES = 4 * 10**6  # about 40 MB
 _MIN_CHECK_SHOTS = 512
 # A twirl costs as much as four shots, and its scatter is about a hundredth of one shot's variance.
-_SHOTS_PER_TWIRL, _FEWEST_TWIRLS, MOST_TWIRLS = 64, 4, 128
+# Two are the fewest that show that scatter.
+_SHOTS_PER_TWIRL, _FEWEST_TWIRLS, MOST_TWIRLS = 64, 2, 128
 
 
 @dataclass(frozen=True)
@@ -176,13 +176,24 @@ class JobSize:
         return max(math.ceil(self._data**0.5 / 2), math.ceil(_MIN_CHECK_SHOTS / self.shots))
 
     @property
+    def calibrations(self) -> int:
+        """Bindings that prepare all 0s for the readout's calibration. As many prepare all 1s.
+
+        Twirled readout errs alike on both, and the diagonal's correction cancels an error in that
+        one rate, so a twirled job of pairs needs few.
+        """
+        if self.twirls == 1 or self.is_alone:
+            return self.checks
+        return max(self.checks // 4, math.ceil(_MIN_CHECK_SHOTS / self.shots))
+
+    @property
     def bindings(self) -> int:
-        """The packed circuit's bindings. Calibration adds `checks` for all 0s and for all 1s."""
+        """The packed circuit's bindings, with its checks."""
         return self._data + (0 if self.is_alone else self.checks)
 
     @property
     def all_bindings(self) -> int:
-        return self.bindings + 2 * self.checks
+        return self.bindings + 2 * self.calibrations
 
     @property
     def _data(self) -> int:
@@ -231,7 +242,7 @@ def split(
         _JOB_BINDINGS,
         _JOB_EXECUTIONS // shots,
         _JOB_VALUES // (width * sum(len(varying_angles(half, pairs.rows)) for half in halves)),
-        allowed - 3 * JobSize(allowed, 1, shots, pairs.is_alone).checks,
+        2 * allowed - JobSize(allowed, 1, shots, pairs.is_alone, twirls=twirls).all_bindings,
     )
     bindings = math.ceil(count / width)
     jobs = math.ceil(bindings / max(min(limit // shrink, at_most), 1))
@@ -286,30 +297,3 @@ def varying_angles(half: Template, rows: np.ndarray) -> dict[Formula, ParameterE
         for angle in angles
         if isinstance(angle, ParameterExpression) and angle.parameters & varying
     }
-
-
-def price_of(size: JobSize, device: Device, patches: Sequence[Compiled], slowdown: int) -> Price:
-    """IBM's estimate, plus a cost for each binding, which IBM does not document."""
-    length = max(_seconds(patch, device) for patch in patches[: size.patches])
-    length *= 1 if size.is_alone else 2
-    executions, loads = size.all_bindings * size.shots, size.all_bindings * size.twirls
-    return Price(
-        circuits=size.pairs,
-        shots=size.pairs * size.shots,
-        jobs=1,
-        executions=executions,
-        seconds=2 + executions * (device.repetition_seconds + length) + 0.004 * loads,
-        pessimistic_seconds=slowdown
-        * math.ceil(
-            3 + executions * (device.repetition_seconds + max(length, 1e-4)) + 0.036 * loads
-        ),
-    )
-
-
-@lru_cache(maxsize=256)
-def _seconds(patch: Compiled, device: Device) -> float:
-    clock = np.zeros(len(patch.qubits))
-    for name, qubits, _ in native_gates(patch.compute.circuit):
-        seconds = device.gates[name, tuple(patch.qubits[qubit] for qubit in qubits)].seconds
-        clock[list(qubits)] = clock[list(qubits)].max() + seconds
-    return float(clock.max())

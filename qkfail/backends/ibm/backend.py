@@ -8,23 +8,29 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from functools import partial
 from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from qkfail.backends.base import Backend
 from qkfail.backends.devices.device import Device, load_device, retirement_notice
-from qkfail.backends.devices.jobs import MOST_TWIRLS, Suppression, deal
+from qkfail.backends.devices.jobs import MOST_TWIRLS, Suppression
+from qkfail.backends.devices.prices import Tariff
+from qkfail.backends.ibm import first_job
+from qkfail.backends.ibm.bills import billing_factor, telling_jobs
 from qkfail.backends.ibm.program import build_pubs, sampler_options
 from qkfail.backends.ibm.quote import (
     Quote,
     budget_remark,
-    quote_for,
+    price_of,
+    quotes_for,
     require_budget,
     require_quota,
 )
 from qkfail.backends.ibm.retries import Retries, awaiting_bills
-from qkfail.backends.ibm.sender import Sender
+from qkfail.backends.ibm.sender import Arrays, Sender
 from qkfail.backends.ibm.tracker import Tracker, unknown_fate
 from qkfail.backends.mitigation.readout import METHODS
 from qkfail.backends.paid.base import PaidBackend
@@ -70,6 +76,9 @@ class IBM(PaidBackend):
         holds is used, twirled or not.
     dynamical_decoupling : bool or {"XX", "XpXm", "XY4"}, default False
         The pulses that fill idle time. True means "XpXm".
+    rep_delay : float, optional
+        The seconds of rest between two shots, within the device's range. Less is cheaper, and
+        leaves more qubits unreset. By default the device's, which is 250e-6 on Herons.
     wait : float, optional
         The seconds to wait for jobs before raising `PendingError`. By default, until they end.
 
@@ -99,6 +108,7 @@ class IBM(PaidBackend):
         copies: int | None = None,
         twirling: bool | None = None,
         dynamical_decoupling: bool | str = False,
+        rep_delay: float | None = None,
         wait: float | None = None,
     ) -> None:
         self.device = device
@@ -112,6 +122,7 @@ class IBM(PaidBackend):
         self.copies = copies
         self.twirling = twirling
         self.dynamical_decoupling = dynamical_decoupling
+        self.rep_delay = rep_delay
         self.wait = wait
 
     def __getstate__(self) -> dict[str, Any]:
@@ -132,11 +143,25 @@ class IBM(PaidBackend):
         twirling = True if self.twirling is None else self.twirling
         return Suppression.of(twirling, self.dynamical_decoupling)
 
+    @property
+    def tariff(self) -> Tariff:
+        jobs = telling_jobs(self._ledger, self.place, self.suppression.twirling)
+        return Tariff(billing_factor(self._ledger, jobs), self._options().get("rep_delay"))
+
     def price(self, requests: Sequence[Request]) -> Price:
-        return self._price(self._demands(requests))
+        return self._price(self._demands(requests), self._ledger)
+
+    def quote(self, requests: Sequence[Request]) -> Price:
+        with TemporaryDirectory() as folder:
+            return self._price(self._demands(requests), Ledger(Path(folder, "empty.sqlite")))
 
     def remarks(self, requests: Sequence[Request], price: Price) -> list[str]:
         remarks = [*retirement_notice(self.place), *super().remarks(requests, price)]
+        if (factor := self.tariff.factor) != 1:
+            remarks.append(
+                f"Prices follow the ledger's latest bills from {self.place}, which are {factor:g} "
+                "times what public bills suggest."
+            )
         if requests:
             remarks.append(budget_remark(price, self.max_seconds, self._ledger))
         return remarks
@@ -176,8 +201,17 @@ class IBM(PaidBackend):
             if unbilled := awaiting_bills(_failures(missing, ledger)):
                 retries.note_waiting(unbilled)
                 tracker.wait_for_bills(unbilled, deadline)
-            elif any(map(len, missing.values())) or any(r.is_unknown for r in records):
+            elif any(r.is_unknown for r in records):
                 self._send_missing(list(demands), tracker, retries)
+            elif any(map(len, missing.values())):
+                if not (firsts := first_job.unchecked(demands, ledger)):
+                    self._send_missing(list(demands), tracker, retries)
+                elif waiting := {record.tag for record in firsts if record.is_open}:
+                    retries.note_waiting(waiting)
+                    first_job.wait(waiting, partial(_wait, tracker, deadline=deadline))
+                else:
+                    retries.forgive_round()
+                    first_job.check(firsts, tracker)
             elif waiting := {record.tag for record in records if record.is_open}:
                 retries.note_waiting(waiting)
                 _wait(tracker, waiting, deadline)
@@ -187,14 +221,14 @@ class IBM(PaidBackend):
         answers = self._answers(demands, supplied, started, self.equalize)
         return [answers[request] for request in requests]
 
-    def _price(self, demands: Collection[Demand]) -> Price:
-        if not (missing := self._missing(demands)):
+    def _price(self, demands: Collection[Demand], ledger: Ledger) -> Price:
+        if not (missing := self._missing(demands, ledger)):
             return Price()
-        return _total(self._quotes(missing, self._ledger, self.calibration))
+        return price_of(self._quotes(missing, ledger, self.calibration))
 
     def _send_missing(self, demands: list[Demand], tracker: Tracker, retries: Retries) -> None:
         ledger = tracker.ledger
-        if self.max_seconds is None and (price := self._price(demands)).jobs:
+        if self.max_seconds is None and (price := self._price(demands, ledger)).jobs:
             require_budget(price, None, ledger, self.shots)  # says so without needing an account
         with ledger.sole_sender():
             ours = {setting for demand in demands for setting in demand.settings}
@@ -210,26 +244,30 @@ class IBM(PaidBackend):
             failures = _failures(missing, ledger)
             if not any(map(len, missing.values())) or awaiting_bills(failures):
                 return
+            if first_job.unchecked(demands, ledger):  # another process may have sent it just now
+                return
             retries.require_allowed(failures)
             backend = account.backend(self.place)
             quotes = self._quotes(missing, ledger, device := load_device(backend))
             for quote in quotes:
                 require_signal(quote.demand, device)
-            price = _total(quotes)
+            price = price_of(quotes)
             room = require_budget(price, self.max_seconds, ledger, self.shots)
             require_quota(price, account, ledger, self.place, self.shots)
             headroom = min(self._headroom, room / price.pessimistic_seconds)
-            with closing(Sender(tracker, account, backend, batched=price.jobs > 1)) as sender:
-                for quote in quotes:
+            starts = [quote for quote in quotes if quote.jobs[0].is_first]
+            batched = price.jobs > 1 and not starts
+            with closing(Sender(tracker, account, backend, batched)) as sender:
+                for quote in starts or quotes:
                     self._send(quote, sender, backend.target, account.instance, headroom)
 
     def _send(
         self, quote: Quote, sender: Sender, target: Any, instance: str, headroom: float
     ) -> None:
         demand, options = quote.demand, self._options()
-        wanted, draws = demand.wanted[quote.missing], demand.draws[quote.missing]
-        plans = deal(demand.pairs, wanted, draws, quote.sizes, quote.patches)
-        for (plan, _), size, price in zip(plans, quote.sizes, quote.prices, strict=True):
+        notes: Arrays = {"price": {"factor": self.tariff.factor}}
+        for job, plan in quote.plans():
+            size, price = job.size, job.price
             draft = Record(
                 tag="",
                 setting=demand.setting,
@@ -238,23 +276,29 @@ class IBM(PaidBackend):
                 options=json.dumps(options | {"circuit": demand.pairs.circuit.fingerprint}),
                 pairs=size.pairs,
                 shots=size.shots,
-                checks=size.checks,
+                checks=size.calibrations,
                 expected_seconds=price.seconds,
                 cap_seconds=int(price.pessimistic_seconds * headroom),
                 sent_at=0,
             )
+            arrays = notes | {"plan": vars(plan)}
+            if job.is_first:
+                arrays |= first_job.marks(self.expected_signal(demand.pairs.circuit))
             pubs_for = partial(build_pubs, plan, quote.patches, size, target)
-            if not sender.send(
-                draft, plan, pubs_for, sampler_options(size, self.suppression.decoupling)
-            ):
-                return  # IBM refused it as too large, and would refuse the rest too
+            sampler = sampler_options(size, self.suppression.decoupling, self.rep_delay)
+            # IBM would refuse the rest as too large too, and the rest of a run awaits its first.
+            if not sender.send(draft, arrays, pubs_for, sampler) or job.is_first:
+                return
 
     def _quotes(
         self, missing: dict[Demand, np.ndarray], ledger: Ledger, device: Device
     ) -> list[Quote]:
-        options = self._options()
+        options, is_twirled = self._options(), self.suppression.twirling
         settings = options["shots"], self.suppression, options["copies"]
-        return [quote_for(d, m, ledger, device, *settings) for d, m in missing.items() if len(m)]
+        is_tried = bool(
+            telling_jobs(ledger, self.place, is_twirled) or first_job.unchecked(missing, ledger)
+        )
+        return quotes_for(missing, ledger, device, settings, self.tariff, is_tried)
 
     @property
     def calibration(self) -> Device:
@@ -295,7 +339,11 @@ class IBM(PaidBackend):
         if self.wait not in (None, 0):
             positive_number(self.wait, "wait")
         require_shots(shots := whole_number(self.shots, "shots"))
-        return {
+        # Absent unless it is given, so that the settings of jobs without it keep their digests.
+        delay: dict[str, Any] = {}
+        if self.rep_delay is not None:
+            delay["rep_delay"] = float(finite_number(self.rep_delay, "rep_delay"))
+        return delay | {
             "device": self.place,
             "shots": shots,
             "randomizations": self.suppression.twirls(shots),
@@ -320,7 +368,3 @@ def _wait(tracker: Tracker, tags: set[str], deadline: float) -> None:
 
 def _failures(missing: dict[Demand, np.ndarray], ledger: Ledger) -> list[Record]:
     return [r for demand, wanted in missing.items() for r in demand.failures(ledger, wanted)]
-
-
-def _total(quotes: Sequence[Quote]) -> Price:
-    return sum((price for quote in quotes for price in quote.prices), Price())

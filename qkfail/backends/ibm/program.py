@@ -50,7 +50,7 @@ def build_pubs(
     used = tuple(packed.parameters)
     return [
         (packed, {used: np.transpose([bindings[parameter] for parameter in used])}),
-        (calibration, {(turn,): np.repeat([np.pi, 0.0], size.checks)[:, None]}),
+        (calibration, {(turn,): np.repeat([np.pi, 0.0], size.calibrations)[:, None]}),
     ]
 
 
@@ -75,8 +75,10 @@ def _with_plain_angles(
     return circuit, {parameter: columns[key] for key, parameter in sent.items()}
 
 
-def sampler_options(size: JobSize, decoupling: str | None) -> dict[str, Any]:
-    options: dict[str, Any] = {}
+def sampler_options(
+    size: JobSize, decoupling: str | None, rep_delay: float | None
+) -> dict[str, Any]:
+    options: dict[str, Any] = {} if rep_delay is None else {"execution": {"rep_delay": rep_delay}}
     if size.twirls > 1:  # left to itself, the client rounds the shots up
         options["twirling"] = {
             "enable_gates": True,

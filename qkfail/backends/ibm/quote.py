@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from qkfail.backends.devices.compilation import Compiled, pack
 from qkfail.backends.devices.device import Device
-from qkfail.backends.devices.jobs import MAX_SECONDS, JobSize, Suppression, price_of, split
+from qkfail.backends.devices.jobs import MAX_SECONDS, JobPlan, Suppression, deal
+from qkfail.backends.devices.prices import Job, Order, Tariff, jobs_for, total
 from qkfail.backends.ibm.account import Account
 from qkfail.backends.ibm.retries import bindings_of, is_too_large
 from qkfail.backends.paid.demand import Demand
@@ -25,22 +26,55 @@ _UNITS_UNTIL_BILLED = 1.0  # for a second; sixty times the rate in IBM's example
 
 @dataclass(frozen=True, eq=False)
 class Quote:
+    """The jobs that would supply the `missing` measurements of a demand, in their order."""
+
     demand: Demand
     missing: np.ndarray
-    patches: tuple[Compiled, ...]
-    sizes: list[JobSize]
-    prices: list[Price]  # for each job
+    patches: Sequence[Compiled]
+    jobs: list[Job]
+
+    def plans(self) -> Iterator[tuple[Job, JobPlan]]:
+        demand, sizes = self.demand, [job.size for job in self.jobs]
+        wanted, draws = demand.wanted[self.missing], demand.draws[self.missing]
+        dealt = deal(demand.pairs, wanted, draws, sizes, self.patches)
+        return zip(self.jobs, (plan for plan, _ in dealt), strict=True)
 
 
-def quote_for(
+def quotes_for(
+    missing: Mapping[Demand, np.ndarray],
+    ledger: Ledger,
+    device: Device,
+    settings: tuple[int, Suppression, int | None],
+    tariff: Tariff,
+    is_tried: bool,
+) -> list[Quote]:
+    """`settings` are the shots, the suppression and the copies."""
+    missing = {demand: wanted for demand, wanted in missing.items() if len(wanted)}
+    orders = [_order(d, len(wanted), ledger, device, *settings) for d, wanted in missing.items()]
+    jobs = jobs_for(orders, device, tariff, is_tried)
+    if (longest := max((j.price.seconds for own in jobs for j in own), default=0)) > MAX_SECONDS:
+        raise InputError(
+            f"a job of {settings[0]:,} shots would run for {longest:,.0f} s on {device.name}, and "
+            f"IBM stops a job after {MAX_SECONDS:,} s",
+            "use fewer shots, and add more with top_up",
+        )
+    parts = zip(missing.items(), orders, jobs, strict=True)
+    return [Quote(demand, wanted, order.patches, own) for (demand, wanted), order, own in parts]
+
+
+def price_of(quotes: Sequence[Quote]) -> Price:
+    return total([job for quote in quotes for job in quote.jobs])
+
+
+def _order(
     demand: Demand,
-    missing: np.ndarray,
+    count: int,
     ledger: Ledger,
     device: Device,
     shots: int,
     suppression: Suppression,
     copies: int | None,
-) -> Quote:
+) -> Order:
     """Lately dead patches are avoided. After a time-out, jobs are smaller and allowed longer.
 
     They are half the size of any that IBM has refused as too large.
@@ -68,15 +102,7 @@ def quote_for(
     slowdown = min(2 ** len(rounds), _MAX_SLOWDOWN)
     refused = [bindings_of(record, ledger) for record in records if is_too_large(record)]
     at_most = math.ceil(min(refused) / 2) if refused else math.inf
-    sizes = split(len(missing), demand.pairs, patches, shots, suppression, slowdown, at_most)
-    prices = [price_of(s, device, patches, slowdown) for s in sizes]
-    if (longest := max(price.seconds for price in prices)) > MAX_SECONDS:
-        raise InputError(
-            f"a job of {shots:,} shots would run for {longest:,.0f} s on {device.name}, and IBM "
-            f"stops a job after {MAX_SECONDS:,} s",
-            "use fewer shots, and add more with top_up",
-        )
-    return Quote(demand, missing, patches, sizes, prices)
+    return Order(count, demand.pairs, patches, shots, suppression, slowdown, at_most)
 
 
 def require_budget(price: Price, max_seconds: float | None, ledger: Ledger, shots: int) -> float:

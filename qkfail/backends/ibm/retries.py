@@ -47,6 +47,10 @@ class Retries:
         """If one of these fails, this call stops even if another process has reported it."""
         self._awaited.update(tags)
 
+    def forgive_round(self) -> None:
+        """The last round sent only the small first job of a run, which was no failed attempt."""
+        self._rounds = max(self._rounds - 1, 0)
+
     def require_allowed(self, failures: Sequence[Record]) -> None:
         """Count one more round, for pairs that these jobs held. Raises if it must not be sent."""
         fresh = [record for record in failures if record.tag not in self._seen]

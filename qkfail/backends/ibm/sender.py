@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from qkfail.backends.devices.jobs import JobPlan
 from qkfail.backends.ibm.account import Account, RefusedError, UnsentError
 from qkfail.backends.ibm.retries import TOO_LARGE
 from qkfail.backends.ibm.tracker import Tracker, unknown_fate
 from qkfail.backends.paid.ledger import Record
 from qkfail.errors import BudgetError, ServiceError
 
+Arrays = dict[str, dict[str, Any]]  # by the names that `Ledger.arrays` reads them with
 _RATE_LIMIT_ATTEMPTS = 6  # half a minute apart; the service takes five jobs a minute
 _ATTEMPTS = 3  # of a submission that does not leave this machine
 _SAFE, _RESUME = "Jobs already sent are safe", "run the same command again to resume"
@@ -35,9 +35,9 @@ class Sender:
         self._batch = None
 
     def send(
-        self, draft: Record, plan: JobPlan, pubs_for: Callable[[str], Any], options: dict[str, Any]
+        self, draft: Record, arrays: Arrays, pubs_for: Callable[[str], Any], options: dict[str, Any]
     ) -> bool:
-        """Returns False if IBM refuses the job as too large, which the ledger then shows."""
+        """`arrays` are recorded with the job. Returns False if IBM refuses it as too large."""
         ledger, failures = self._tracker.ledger, Counter[int | None]()
         while True:
             tag = f"qkfail-{uuid.uuid4().hex[:16]}"
@@ -46,7 +46,7 @@ class Sender:
                 self._batch = self._account.open_batch(self._backend)
             batch_id = getattr(self._batch, "session_id", None)
             record = replace(draft, tag=tag, sent_at=time.time(), batch_id=batch_id)
-            ledger.add(record, plan=vars(plan))
+            ledger.add(record, **arrays)
             try:
                 self._submit(record, pubs, options)
                 return True
@@ -56,7 +56,7 @@ class Sender:
                     raise ServiceError(f"{failure}. {_SAFE}", _RESUME) from None
             except RefusedError as refusal:
                 if refusal.status == 413 or refusal.code in TOO_LARGE:
-                    self._keep_as_too_large(record, plan, refusal)
+                    self._keep_as_too_large(record, arrays["plan"], refusal)
                     return False
                 failures[refusal.status] += 1
                 self._prepare_retry(refusal, failures[refusal.status])
@@ -97,10 +97,12 @@ class Sender:
     def _is_unknown(self, record: Record) -> bool:
         return self._tracker.ledger.with_tags([record.tag])[0].is_unknown
 
-    def _keep_as_too_large(self, record: Record, plan: JobPlan, refusal: RefusedError) -> None:
+    def _keep_as_too_large(
+        self, record: Record, plan: dict[str, Any], refusal: RefusedError
+    ) -> None:
         error = f"Error code {413 if refusal.status == 413 else refusal.code}; {refusal}"
         failed = replace(record, state="failed", finished_at=time.time(), error=error)
-        self._tracker.ledger.add(replace(failed, is_billed=True, billed_seconds=0), plan=vars(plan))
+        self._tracker.ledger.add(replace(failed, is_billed=True, billed_seconds=0), plan=plan)
 
     def _prepare_retry(self, refusal: RefusedError, count: int) -> None:
         """Raises unless another try may succeed. `count` is of the refusals of this kind."""

@@ -96,9 +96,11 @@ class PaidBackend(Backend):
             demands[demand] = group
         return demands
 
-    def _missing(self, demands: Collection[Demand]) -> dict[Demand, np.ndarray]:
+    def _missing(
+        self, demands: Collection[Demand], ledger: Ledger | None = None
+    ) -> dict[Demand, np.ndarray]:
         """The measurements that no job supplies, for each demand that has any."""
-        missing = {demand: demand.sources(self._ledger)[1] for demand in demands}
+        missing = {demand: demand.sources(ledger or self._ledger)[1] for demand in demands}
         return {demand: wanted for demand, wanted in missing.items() if len(wanted)}
 
     def _answers(

@@ -8,7 +8,7 @@ import re
 import shlex
 import sqlite3
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, KeysView
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 from qkfail.backends.devices.jobs import JobPlan
 from qkfail.errors import InputError, LedgerError
 
-FORMAT = 1
+FORMAT = 2
 BUDGET_DAYS = 28
 _APPLICATION_ID = int.from_bytes(b"qkfl")
 _SCHEMA = (
@@ -57,7 +57,7 @@ class Record:
     options: str  # the same as JSON, for people
     pairs: int
     shots: int
-    checks: int
+    checks: int  # rows of its readout calibration that prepare 0s; as many prepare 1s
     expected_seconds: float
     cap_seconds: int
     sent_at: float
@@ -172,8 +172,9 @@ class Ledger:
         Parameters
         ----------
         tag : str
-        name : {"plan", "outcomes", "verdict"}
-            The last two exist once the job is done. The verdict says which patches were dead.
+        name : str
+            Such as "plan" and, once the job is done, "outcomes" and "verdict". The verdict says
+            which patches were dead.
 
         Returns
         -------
@@ -215,7 +216,6 @@ class Ledger:
         content = b"".join(np.asarray(array).tobytes() for array in arrays.values())
         tag = hashlib.sha256(content).hexdigest()
         with self._transaction("IMMEDIATE") as database:
-            database.execute("DELETE FROM arrays WHERE tag = ? AND name = ?", (tag, name))
             _insert(database, tag, {name: arrays})
 
     def kept(self, name: str) -> list[dict[str, np.ndarray]]:
@@ -229,11 +229,24 @@ class Ledger:
         -------
         list of dict
         """
+        return [self.arrays(tag, name) for tag in self.tags_with(name)]
+
+    def tags_with(self, name: str) -> KeysView[str]:
+        """Find what has arrays of a name, oldest first.
+
+        Parameters
+        ----------
+        name : str
+
+        Returns
+        -------
+        set-like of str
+        """
         if not self.path.exists():
-            return []
+            return dict[str, None]().keys()
         with self._transaction() as database:
-            tags = database.execute("SELECT tag FROM arrays WHERE name = ?", (name,)).fetchall()
-        return [self.arrays(tag, name) for (tag,) in tags]
+            query = "SELECT tag FROM arrays WHERE name = ? ORDER BY rowid"
+            return dict.fromkeys(tag for (tag,) in database.execute(query, (name,))).keys()
 
     def command(self, *words: str) -> str:
         """Write a `qkfail jobs` command on this ledger, for a message.
@@ -283,6 +296,8 @@ class Ledger:
             names = ", ".join(f":{name}" for name in row)
             database.execute(f"INSERT INTO jobs ({', '.join(row)}) VALUES ({names})", row)
             _insert(database, record.tag, arrays)
+            # Format 1 differs only in its plans, so it lasts until the first new one.
+            database.execute(f"PRAGMA user_version = {FORMAT}")
 
     def update(
         self, record: Record, arrays: dict[str, dict[str, np.ndarray]] | None = None, **changes: Any
@@ -314,20 +329,22 @@ class Ledger:
             for table in "jobs", "arrays":
                 database.execute(f"DELETE FROM {table} WHERE tag = ?", (record.tag,))
 
-    def take_notice(self, record: Record) -> bool:
+    def take_notice(self, record: Record, name: str = "notice") -> bool:
         """Say whether a job ended badly and no run has reported it yet. That is true only once.
 
         Parameters
         ----------
         record : Record
+        name : str
+            Of the mark, for other news than a bad ending.
 
         Returns
         -------
         bool
         """
         with self._transaction("IMMEDIATE") as database:
-            query = "DELETE FROM arrays WHERE tag = ? AND name = 'notice'"
-            return bool(database.execute(query, (record.tag,)).rowcount)
+            query = "DELETE FROM arrays WHERE tag = ? AND name = ?"
+            return bool(database.execute(query, (record.tag, name)).rowcount)
 
     @contextmanager
     def sole_sender(self, budget: str = "") -> Iterator[None]:
@@ -401,6 +418,7 @@ def as_amount(value: Any) -> float | None:
 
 
 def _insert(database: sqlite3.Connection, tag: str, groups: dict[str, dict[str, Any]]) -> None:
+    query = "INSERT OR REPLACE INTO arrays VALUES (?, ?, ?)"
     for name, arrays in groups.items():
         np.savez_compressed(buffer := io.BytesIO(), **arrays)
-        database.execute("INSERT INTO arrays VALUES (?, ?, ?)", (tag, name, buffer.getbuffer()))
+        database.execute(query, (tag, name, buffer.getbuffer()))

@@ -22,7 +22,8 @@ class Lab:
 
     def backend(self, device="ibm_small", **options):
         defaults = {"shots": 1024, "max_seconds": 1000, "ledger": self.ledger.path}
-        return IBM(device, **defaults | {"service": self.service} | options)
+        defaults |= {"service": self.service, "twirling": False}  # which is quicker to simulate
+        return IBM(device, **defaults | options)
 
     def kernel(self, **options):
         return QuantumKernel(self.embedding, self.backend(**options), AllPairs(repair=None))

@@ -42,7 +42,7 @@ def die_while_saving(database, tag, groups):
 
 ledger._insert = die_while_saving
 X = np.random.default_rng(0).uniform(0, 2.5, (8, 2))
-QuantumKernel(HE2(2, 2), IBM("ibm_small", 1024, 1000, sys.argv[1]))(X)
+QuantumKernel(HE2(2, 2), IBM("ibm_small", 1024, 1000, sys.argv[1], twirling=False))(X)
 """
 
 
