@@ -36,7 +36,7 @@ _REGISTRY: dict[Role, dict[str, type | str]] = {
         "all-pairs": "qkfail.kernels:AllPairs",
         "anchors:ANCHORS": "qkfail.kernels:Anchors",
         "landmarks:LANDMARKS": "qkfail.kernels:Landmarks",
-        "random-bases:BASES": "qkfail.kernels:RandomBases",
+        "random-bases:BASES:ANCHORS": "qkfail.kernels:RandomBases",
         "projected:GAMMA": "qkfail.kernels:Projected",
         "bit-flips:FLIPS": "qkfail.kernels:BitFlips",
     },

@@ -46,8 +46,9 @@ def parse_scheme(name: str) -> Scheme:
     Parameters
     ----------
     name : str
-        `all-pairs`, `anchors:250`, `landmarks:32`, `random-bases:81`, `projected` or `bit-flips`.
-        The number is optional. For `projected` it is gamma, and for `bit-flips` the flips allowed.
+        `all-pairs`, `anchors:250`, `landmarks:32`, `random-bases:81:250`, `projected` or
+        `bit-flips`. The numbers are optional. For `random-bases` they are the bases and the
+        anchors, for `projected` gamma, and for `bit-flips` the flips allowed.
 
     Returns
     -------

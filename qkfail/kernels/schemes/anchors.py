@@ -16,21 +16,17 @@ from sklearn.base import clone
 
 from qkfail.backends import Request, Result, Side
 from qkfail.backends.mitigation.depolarizing import require_signal
-from qkfail.errors import SchemeError
-from qkfail.kernels.schemes.base import Entries, Fitted, TrialPlan
+from qkfail.kernels.schemes.base import Entries, Fitted
 from qkfail.kernels.schemes.modelled import (
     CheckedScheme,
-    centres_of,
+    anchors_of,
     check_request,
     checked_error,
     features_of,
 )
+from qkfail.kernels.schemes.reach import Reach
 from qkfail.memory import require_memory
 
-_OUTLYING = 0.2  # of the anchors, so that the edge of the data is covered too
-_ROW_ALLOWANCE = 2.5  # times max_error, which is for the average row
-_MIN_SELF_SIMILARITY = 0.1
-_MAX_SELF_SIMILARITY = 1.5
 _Posterior = tuple[float, np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -67,9 +63,6 @@ class Anchors(CheckedScheme):
         self.checks = checks
         self.max_error = max_error
 
-    def trial_plan(self, pool: Side, compared: int, points: int) -> TrialPlan:
-        return TrialPlan(self, pool, self.plan(pool))  # more points cost no more circuits
-
     def control(self, training: Side, measured: np.ndarray, seed: int) -> np.ndarray:
         # Interpolation could learn from the points' positions alone. So the control fits the
         # same model to made-up results in which no two different points overlap.
@@ -87,7 +80,7 @@ class Anchors(CheckedScheme):
         -------
         Side
         """
-        return centres_of(training, self.anchors, "anchors", _OUTLYING)
+        return anchors_of(training, self.anchors)
 
     def plan(self, training: Side) -> list[Request]:
         anchors = self.centres(training)
@@ -128,40 +121,16 @@ class _Interpolated(Fitted):
         self.error = checked_error(scheme, gram, training, checks, expected)
         self.entries = Entries.modelled(gram, self.error)
         self._basis, self._learnt = basis, learnt @ (whitened**2).mean(axis=0)
-        self._typically_learnt = (whitened**2 @ self._learnt).mean()
-        self._max_row_error = max(
-            _ROW_ALLOWANCE * (scheme.max_error or np.inf), 1.001 * self._row_errors(training).max()
-        )
-        self._trusted = (
-            min(_MIN_SELF_SIMILARITY * expected, 0.999 * own.min()),
-            max(_MAX_SELF_SIMILARITY * expected, 1.001 * own.max()),
-        )
+        self._reach = Reach(own, self._variances(training), expected, self.error, scheme.max_error)
 
     def transform(self, new: Side, results: Sequence[Result]) -> Entries:
-        # A point's true similarity to itself is 1, but far from the anchors the model gives 0.
         features = self._similarities(new) @ self._map
-        own = np.vecdot(features, features)
-        if len(outside := np.flatnonzero((own < self._trusted[0]) | (own > self._trusted[1]))):
-            raise SchemeError(
-                f"{len(outside)} of {len(new)} points lie beyond the anchors' reach, such as row "
-                f"{outside[0]}, whose similarity to itself reads {own[outside[0]]:.2f}",
-                "train on data that covers them, or use the landmarks or all-pairs scheme",
-            )
-        errors = self._row_errors(new)
-        if len(outside := np.flatnonzero(errors > self._max_row_error)):
-            raise SchemeError(
-                f"{len(outside)} of {len(new)} points lie beyond the anchors' reach, such as row "
-                f"{outside[0]}, whose expected error is {errors[outside[0]]:.2f}",
-                "train on data that covers them, raise {argument}, or use the landmarks or "
-                "all-pairs scheme",
-                "max_error",
-            )
-        return Entries.modelled(features @ self._features.T, errors[:, None])
+        errors = self._reach.row_errors(np.vecdot(features, features), self._variances(new))
+        return Entries.modelled(features @ self._features.T, errors)
 
-    def _row_errors(self, side: Side) -> np.ndarray:
-        """The checked error, with whatever variance a row has beyond a typical training row's."""
-        learnt = (self._similarities(side) @ self._basis) ** 2 @ self._learnt
-        return np.sqrt(self.error**2 + (self._typically_learnt - learnt).clip(0))
+    def _variances(self, side: Side) -> np.ndarray:
+        """Each row's variance under the model, less what it was before any measurement."""
+        return -((self._similarities(side) @ self._basis) ** 2 @ self._learnt)
 
     def _similarities(self, side: Side) -> np.ndarray:
         return np.exp(-self._gamma * cdist(features_of(side), self._anchors, "sqeuclidean"))

@@ -290,7 +290,8 @@ class Scheme(BaseEstimator, ABC):
         -------
         TrialPlan
         """
-        training = Side(pool.circuit, pool.values[:compared])
+        # Where entries are interpolated, more points cost no more circuits.
+        training = pool if self.interpolates else Side(pool.circuit, pool.values[:compared])
         return TrialPlan(self, training, self.plan(training))
 
     def control(self, training: Side, measured: np.ndarray, seed: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What the schemes that model the kernel share: their centres, and the pairs that check them."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -14,6 +15,8 @@ from qkfail.kernels.schemes.base import Scheme
 
 _DRAW = 100  # apart from the draws that a scheme fits to, even where a pair is in both
 _REPEATS = 4  # so that shot noise does not swamp the error being measured
+_OUTLYING = 0.2  # of the anchors, so that the edge of the data is covered too
+_SIGMAS = 3
 _DECIMALS = 8  # round-off between machines must not make a paid-for centre a new point
 
 
@@ -25,7 +28,7 @@ class CheckedScheme(Scheme):
     _advised_centres: tuple[int, ...] = ()  # the numbers of centres that the planner may try
 
     @classmethod
-    def candidates(cls, points: int, width: int) -> list[int | None]:
+    def candidates(cls, points: int, width: int) -> Sequence[int | tuple[int, ...] | None]:
         return [count for count in cls._advised_centres if 2 * count <= points]
 
 
@@ -50,27 +53,42 @@ def checked_error(
 ) -> float:
     """The root mean square error of `gram`, with the checks' own shot noise taken out.
 
-    `own` is what a point's similarity to itself should read.
+    A model that agrees with biased checks has their bias, so that counts too. `own` is what a
+    point's similarity to itself should read.
     """
-    excess = (gram[_pairs(training, len(checks.mean))] - checks.mean) ** 2 - checks.variance
+    excess = _squared_gaps(gram, training, checks) - checks.variance
     # It cannot be known to be smaller than the checks can resolve.
     scatter = max(excess.std(), checks.variance.mean())
-    square = max(excess.mean(), scatter / np.sqrt(len(excess)))
+    square = max(excess.mean(), scatter / np.sqrt(len(excess))) + np.mean(checks.bias**2)
     # A point with itself, or with a copy, needs no check: the truth is known.
     ranks = distinct_rows(training.values)[1]
     share = np.bincount(ranks)[ranks] / gram.size
     error = float(np.sqrt((1 - share.sum()) * square + share @ (gram.diagonal() - own) ** 2))
+    require_within_limit(scheme, error, f"its error on {len(excess)} measured pairs")
+    return error
+
+
+def unexplained_by_noise(gram: np.ndarray, training: Side, checks: Result) -> float:
+    """The squared error of `gram` that the checks prove, with room for their noise and bias."""
+    excess = _squared_gaps(gram, training, checks) - checks.squared_error
+    scatter = np.sqrt(2 * np.mean(checks.squared_error**2) / len(excess))
+    return float(excess.mean() - _SIGMAS * scatter - np.mean(checks.bias**2))
+
+
+def require_within_limit(scheme: Scheme, error: float, name: str) -> None:
     max_error = scheme.max_error
     if max_error is not None and error > positive_number(max_error, "max_error"):
         with prefixed(f"{type(scheme).__name__} does not hold on this data: "):
             raise SchemeError(
-                f"its error on {len(excess)} measured pairs is {error:.3f}, above {{argument}} = "
-                f"{max_error}",
+                f"{name} is {error:.3f}, above {{argument}} = {max_error}",
                 "give it more circuits or shots, lower the bandwidth, raise {argument}, or let "
                 "`qkfail plan` recommend a scheme",
                 "max_error",
             )
-    return error
+
+
+def _squared_gaps(gram: np.ndarray, training: Side, checks: Result) -> np.ndarray:
+    return (gram[_pairs(training, len(checks.mean))] - checks.mean) ** 2
 
 
 def _pairs(training: Side, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -87,6 +105,10 @@ def _pairs(training: Side, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def features_of(side: Side) -> np.ndarray:
     return side.values[:, : len(side.circuit.features)]
+
+
+def anchors_of(training: Side, wanted: int | ArrayLike) -> Side:
+    return centres_of(training, wanted, "anchors", _OUTLYING)
 
 
 def centres_of(training: Side, wanted: int | ArrayLike, name: str, outlying: float = 0) -> Side:

@@ -63,7 +63,7 @@ class Projected(Scheme):
 class _Bloch(Fitted):
     def __init__(self, gamma: float | None, training: Side, seen: Result) -> None:
         self._vectors, self._variances = _by_point(seen, len(training))
-        spread, noise = self._vectors.var(axis=0).sum(), self._variances.mean(axis=0).sum()
+        spread, noise = self._vectors.var(axis=0).sum(), seen.variance.sum() / len(training)
         if spread < 1.5 * noise + 1e-20 and (gamma is None or len(training) >= 8):
             raise SchemeError(
                 "no qubit tells the points apart above its shot noise",
@@ -88,4 +88,4 @@ class _Bloch(Fitted):
 
 
 def _by_point(seen: Result, count: int) -> tuple[np.ndarray, np.ndarray]:
-    return seen.mean.reshape(count, -1), seen.variance.reshape(count, -1)
+    return seen.mean.reshape(count, -1), seen.squared_error.reshape(count, -1)

@@ -3,62 +3,127 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qkfail.backends import Request, Result, Side
 from qkfail.backends.mitigation.depolarizing import corrected, signal_of
-from qkfail.backends.mitigation.tallies import per_qubit
+from qkfail.backends.requests import distinct_rows
 from qkfail.checks import whole_number
 from qkfail.circuits.template import PAULI_ANGLES, with_basis_change
 from qkfail.errors import SchemeError
 from qkfail.kernels.schemes.base import Entries, Fitted
 from qkfail.kernels.schemes.modelled import (
     CheckedScheme,
+    anchors_of,
     check_request,
     checked_error,
     diagonal_request,
+    features_of,
+    require_within_limit,
+    unexplained_by_noise,
 )
-from qkfail.memory import require_memory
+from qkfail.kernels.schemes.reach import Reach
+from qkfail.kernels.schemes.state_field import StateField
+from qkfail.kernels.schemes.tomography import Tomography, normalized
+from qkfail.memory import by_blocks, require_memory
 
-_MAX_WIDTH, _ADVISED_WIDTH = 10, 6
-_SIZES = (27, 81)
-_PARITIES = np.array([[1.0, 1.0], [1.0, -1.0]])
+_MAX_WIDTH, _ADVISED_WIDTH, _ADVISED_WIDTH_WITH_ANCHORS = 10, 6, 8
+_ADVISED_BASES = 27
+_DAMPING_SAMPLE, _REFIT_SAMPLE, _ERROR_SAMPLE = 32, 128, 512  # points
+_PURE_NOISE = 0.5  # the infidelity between two fits of one point
 
 
 class RandomBases(CheckedScheme):
-    """Measure each state alone in the same random Pauli bases. For many points on few qubits.
+    """Measure each point alone in random Pauli bases, and fit a pure state to it. For few qubits.
 
-    Each circuit is half as deep as a pair's. With all 3^width bases, only shot noise is left.
+    This is state tomography. It never simulates the circuit, but it holds 2^width amplitudes for
+    each point, so it works only where simulation is easy too: up to about 8 qubits, and never above
+    10. Each circuit is half as deep as a pair's, and the fit removes most of a device's noise.
 
     Parameters
     ----------
     bases : int, default 81
-        The circuits for each point.
+        The circuits for each measured point. There are 3^width at most.
+    anchors : int or array-like, optional
+        As in `Anchors`. Only these are measured, and the other states are interpolated, which suits
+        few features. New points then need no circuits, and are refused outside the anchors' reach.
     checks : int, default 300
+        The pairs that are measured directly, to notice a fit that is wrong.
     max_error : float or None, default 0.1
-        Both as in `Anchors`.
+        The root mean square error above which the data are refused.
     seed : int, default 0
         Draws the bases.
 
     Examples
     --------
-    >>> RandomBases(bases=81).paulis(width=2).shape
-    (9, 2)
+    >>> from qkfail import HE2, QuantumKernel
+    >>> X = np.linspace([0, 1], [3, 2], 50)
+    >>> QuantumKernel(HE2(2, 1), scheme=RandomBases(9, anchors=10)).estimate(X).error < 0.01
+    True
     """
 
     needs_overlaps = False
-    learns = "the choice of the pairs that check the scheme"
+    error_source = "the scatter of its fitted states, unless pairs measured directly show more"
+    _advised_centres = (32, 64, 125, 250)
 
     def __init__(
-        self, bases: int = 81, checks: int = 300, max_error: float | None = 0.1, seed: int = 0
+        self,
+        bases: int = 81,
+        anchors: int | ArrayLike | None = None,
+        *,
+        checks: int = 300,
+        max_error: float | None = 0.1,
+        seed: int = 0,
     ) -> None:
         self.bases = bases
+        self.anchors = anchors
         self.checks = checks
         self.max_error = max_error
         self.seed = seed
 
+    @property
+    def interpolates(self) -> bool:  # type: ignore[override]
+        """Whether it has anchors."""
+        return self.anchors is not None
+
+    @property
+    def learns(self) -> str:  # type: ignore[override]
+        """What it takes from the training points, in words."""
+        anchors = "the choice and interpolation of the anchors, and "
+        return anchors * self.interpolates + "the fitted noise of the device"
+
     @classmethod
-    def candidates(cls, points: int, width: int) -> list[int | None]:
-        return [*dict.fromkeys(min(count, 3**width) for count in _SIZES if width <= _ADVISED_WIDTH)]
+    def candidates(cls, points: int, width: int) -> Sequence[int | tuple[int, ...] | None]:
+        bases = min(_ADVISED_BASES, 3**width)
+        anchored = [(bases, count) for count in cls._advised_centres if 2 * count <= points]
+        return [
+            *[bases] * (width <= _ADVISED_WIDTH),
+            *anchored * (width <= _ADVISED_WIDTH_WITH_ANCHORS),
+        ]
+
+    def control(self, training: Side, measured: np.ndarray, seed: int) -> np.ndarray:
+        if not self.interpolates:
+            return super().control(training, measured, seed)
+        # Interpolation could learn from the points' positions alone. So the control fits the
+        # same model to made-up states, of which no two overlap.
+        anchors = features_of(self.centres(training))
+        field = StateField(anchors, np.eye(len(anchors)))
+        states = normalized(field.amplitudes(features_of(training)))
+        return _fidelities(states, states)
+
+    def centres(self, training: Side) -> Side:
+        """Choose the points to measure.
+
+        Parameters
+        ----------
+        training : Side
+
+        Returns
+        -------
+        Side
+            The anchors, or without them all the points.
+        """
+        return training if self.anchors is None else anchors_of(training, self.anchors)
 
     def paulis(self, width: int) -> np.ndarray:
         """Draw the bases, never more than there are.
@@ -84,14 +149,17 @@ class RandomBases(CheckedScheme):
 
     def plan(self, training: Side) -> list[Request]:
         checks = [check_request(training, self.checks), diagonal_request(training)]
-        return self.plan_rows(training, training) + checks
+        return [self._request(self.centres(training)), *checks]
 
     def plan_rows(self, training: Side, new: Side) -> list[Request]:
-        side = in_bases(new, self.paulis(new.circuit.width))
-        return [Request(side, None, outcome="distribution")]
+        return [] if self.interpolates else [self._request(new)]
 
     def fit(self, training: Side, results: Sequence[Result]) -> Fitted:
-        return _Shadows(self, training, *results)
+        return (_Interpolated if self.interpolates else _Measured)(self, training, *results)
+
+    def _request(self, points: Side) -> Request:
+        side = in_bases(points, self.paulis(points.circuit.width))
+        return Request(side, None, outcome="distribution")
 
 
 def in_bases(side: Side, paulis: np.ndarray) -> Side:
@@ -103,53 +171,114 @@ def in_bases(side: Side, paulis: np.ndarray) -> Side:
     return Side(with_basis_change(side.circuit), values)
 
 
-class _Shadows(Fitted):
-    """Two states' fidelity is the dot product of their Pauli expectations, divided by 2^width.
+class _States(Fitted):
+    """What both forms share: a fit to the measured points, and a kernel of states."""
 
-    Each basis gives the expectations of 2^width Pauli strings. A string's expectation is averaged
-    over the bases that give it. To make up for the strings that no basis gives, each is weighted by
-    one over its chance of being among them.
-    """
+    _states: np.ndarray  # of the training points
 
+    def _fit_states(self, scheme: RandomBases, points: Side, seen: Result) -> np.ndarray:
+        paulis = scheme.paulis(points.circuit.width)
+        sample = _by_point(seen, points)[_sample(points, _DAMPING_SAMPLE)]
+        self._tomography = Tomography(paulis, sample)
+        self.chosen = {"bases": len(paulis)}
+        return self._states_of(points, seen)
+
+    def _states_of(self, points: Side, seen: Result) -> np.ndarray:
+        _, firsts, ranks = np.unique(
+            distinct_rows(points.values)[1], return_index=True, return_inverse=True
+        )
+        return self._tomography.states(_by_point(seen, points)[firsts])[ranks]
+
+    def _finish(
+        self, scheme: RandomBases, training: Side, variance: float, checks: Result, diagonal: Result
+    ) -> None:
+        """Form the matrix. `variance` is its squared error by the fit's own account."""
+        require_memory(16 * len(training) ** 2, f"a kernel matrix of {len(training):,} points")
+        gram, width = _fidelities(self._states, self._states), training.circuit.width
+        # The states are free of most gate noise, so the checks are corrected for it too.
+        signal = signal_of(diagonal, width, "average")
+        checks = corrected(checks, width, signal, signal)
+        # The checks are noisier than the fit, so they count only where they plainly disagree.
+        if unexplained_by_noise(gram, training, checks) > variance:
+            self.error = checked_error(scheme, gram, training, checks, 1.0)
+        else:
+            self.error = float(np.sqrt(variance))
+            require_within_limit(scheme, self.error, "its estimated error")
+        self.entries = Entries.modelled(gram, self.error)
+
+
+class _Measured(_States):
     def __init__(
         self, scheme: RandomBases, training: Side, seen: Result, checks: Result, diagonal: Result
     ) -> None:
-        require_memory(8 * len(training) ** 2, f"a kernel matrix of {len(training):,} points")
-        self._width = width = training.circuit.width
-        paulis = scheme.paulis(width)
-        on = np.arange(2**width)[:, None] >> np.arange(width) & 1
-        strings = ((paulis[:, None] + 1) * on) @ 4 ** np.arange(width)
-        self._order = np.argsort(strings.ravel(), kind="stable")
-        _, self._starts, self._counts = np.unique(
-            strings.ravel()[self._order], return_index=True, return_counts=True
-        )
-        showing = 3.0 ** (width - on.sum(axis=1))[self._order[self._starts] % 2**width]
-        unseen = (1 - showing[:, None] / (3**width - np.arange(len(paulis)))).clip(0).prod(axis=1)
-        self._weights = 1 / np.sqrt((1 - unseen) * 2**width)
-
-        self._features = self._features_of(seen)
-        gram = self._features @ self._features.T
-        self.chosen = {"bases": len(paulis)}
-        # The features are free of most gate noise, so the checks are corrected for it too.
-        signal = signal_of(diagonal, width, "average")
-        checks = corrected(checks, width, signal, signal)
-        self.error = checked_error(scheme, gram, training, checks, 1.0)
-        self.entries = Entries.modelled(gram, self.error)
-
-    def transform(self, new: Side, results: Sequence[Result]) -> Entries:
-        return Entries.modelled(self._features_of(results[0]) @ self._features.T, self.error)
-
-    def _features_of(self, seen: Result) -> np.ndarray:
-        """Scaled to unit purity, which undoes most of what gate noise and missing bases take."""
-        parities = per_qubit(np.tile(_PARITIES, (self._width, 1, 1)), seen.mean)
-        parities = parities.reshape(-1, len(self._order))[:, self._order]
-        means = np.add.reduceat(parities, self._starts, axis=1) / self._counts
-        shots = seen.shots.max()
-        noise = (1 - means**2) / np.maximum(shots * self._counts - 1, 1) if shots else 0
-        purity = (means**2 - noise) @ self._weights**2
-        if purity.min() < 1.5 / 2**self._width:
+        self._states = self._fit_states(scheme, training, seen)
+        rows = _sample(training, _REFIT_SAMPLE, repeated=True)
+        states = self._states[rows]
+        others = self._tomography.resampled(_by_point(seen, training)[rows], states)
+        if _infidelity(states, others) > _PURE_NOISE:
             raise SchemeError(
                 "RandomBases cannot tell a state from pure noise here",
                 "add shots or bases, or use a narrower or shallower circuit",
             )
-        return means * self._weights / np.sqrt(purity[:, None])
+        change = _fidelities(others, others) - _fidelities(states, states)
+        self._finish(
+            scheme, training, np.mean(change**2 * (rows[:, None] != rows)), checks, diagonal
+        )
+
+    def transform(self, new: Side, results: Sequence[Result]) -> Entries:
+        states = self._states_of(new, results[0])
+        return Entries.modelled(_fidelities(states, self._states), self.error)
+
+
+class _Interpolated(_States):
+    def __init__(
+        self, scheme: RandomBases, training: Side, seen: Result, checks: Result, diagonal: Result
+    ) -> None:
+        anchors, points = scheme.centres(training), features_of(training)
+        self._field = field = StateField(
+            features_of(anchors), self._fit_states(scheme, anchors, seen)
+        )
+        self.chosen = {**self.chosen, "gamma": field.gamma}
+        self._states = normalized(field.amplitudes(points))
+        rows = _sample(training, _ERROR_SAMPLE)
+        self._sample = self._states[rows]
+        # Small entries have small errors even if the states are wrong, so those are judged too.
+        lost = 2 * _infidelity(self._sample, field.resampled(points[rows], 1))
+        require_within_limit(scheme, lost, "the fidelity that a pair loses to interpolation")
+        # Noise lowers the entries about as much as smoothing raises them, so the errors are
+        # taken to both sides.
+        low, high = (field.resampled(points[rows], share) for share in (-0.5, 0.5))
+        change = _fidelities(high, high) - _fidelities(low, low)
+        self._finish(scheme, training, np.mean(change**2), checks, diagonal)
+        self._reach = Reach(*self._predict(training)[1:], 1.0, self.error, scheme.max_error)
+
+    def transform(self, new: Side, results: Sequence[Result]) -> Entries:
+        states, *quality = self._predict(new)
+        errors = self._reach.row_errors(*quality)
+        return Entries.modelled(_fidelities(states, self._states), errors)
+
+    def _predict(self, side: Side) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The states, their squared norms as predicted, and the variances of their rows."""
+        amplitudes = self._field.amplitudes(features_of(side))
+        states, others = normalized(amplitudes), self._field.resampled(features_of(side), 1)
+        change = _fidelities(others, self._sample) - _fidelities(states, self._sample)
+        return states, np.vecdot(amplitudes, amplitudes).real, (change**2).mean(axis=1)
+
+
+def _by_point(seen: Result, points: Side) -> np.ndarray:
+    return seen.mean.reshape(len(points), -1, seen.mean.shape[-1])
+
+
+def _sample(points: Side, count: int, repeated: bool = False) -> np.ndarray:
+    """Rows of evenly spaced distinct points, the same in whatever order the points come."""
+    rows = np.unique(distinct_rows(points.values)[1], return_index=True)[1]
+    count = count if repeated else min(count, len(rows))
+    return rows[np.arange(count) * len(rows) // count]
+
+
+def _fidelities(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return by_blocks(lambda part: np.abs(part.conj() @ right.T) ** 2, left, 4 * len(right))
+
+
+def _infidelity(states: np.ndarray, others: np.ndarray) -> float:
+    return float(1 - np.mean(np.abs(np.vecdot(states, others)) ** 2))
