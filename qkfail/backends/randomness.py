@@ -60,6 +60,14 @@ def multinomial(keys: np.ndarray, trials: int, chances: np.ndarray) -> np.ndarra
     return counts[:, : chances.shape[1]]
 
 
+def counts_of(chances: np.ndarray, shots: int, key: int) -> tuple[np.ndarray, np.ndarray]:
+    """The outcomes that one circuit's shots read, and how often each."""
+    # Rounding keeps the draw from hanging on last bits, which vary with the batch.
+    chances = chances.clip(0).round(12)
+    counts = np.random.default_rng(key).multinomial(shots, chances / chances.sum())
+    return np.flatnonzero(counts), counts[counts > 0]
+
+
 def _mix(bits: np.ndarray) -> np.ndarray:
     """The SplitMix64 finaliser."""
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9

@@ -5,7 +5,7 @@ index. An "effect" is the operator whose expectation a measurement gives, stored
 coefficients. That expectation is then a dot product, and a noisy gate is a real "transfer matrix".
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any
@@ -18,13 +18,14 @@ from qiskit.quantum_info import PTM
 
 from qkfail.circuits import Template
 from qkfail.circuits.expressions import Expressions
-from qkfail.circuits.gates import Gate, listed_gates, native_gates
+from qkfail.circuits.gates import listed_gates
 from qkfail.simulation.arrays import Place
 
-# From a gate's name and qubits to the transfer matrix of its noise, first qubit fastest.
-NoiseAfter = Callable[[str, tuple[int, ...]], np.ndarray]
+# A gate's name, qubits and angles; or some noise's qubits and matrix, its first qubit fastest.
+Step = tuple[str, tuple[int, ...], list[Any]] | tuple[tuple[int, ...], np.ndarray]
 _ROWS_AT_ONCE = 256
-_BIT_TO_PAULI = np.array([[1, 0, 0, 1], [1, 0, 0, -1]]) / 2  # |0><0| and |1><1| in I, X, Y, Z
+_IDENTITY = np.eye(4)
+PARITIES = np.array([[1.0, 1.0], [1.0, -1.0]])  # from a bit's two values to the means of I and Z
 
 
 @dataclass
@@ -61,78 +62,102 @@ class _Block:
 class Channel:
     """One compiled half of a fidelity circuit with its noise, fused into blocks on two qubits."""
 
-    def __init__(self, half: Template, noise_after: NoiseAfter, place: Place) -> None:
+    def __init__(self, half: Template, steps: Sequence[Step], place: Place) -> None:
         self.width, self._place = half.width, place
-        gates, angles = _noisy_parts(half, noise_after), list[Any]()
+        parts, angles = [part for step in steps for part in _parts_of(step)], list[Any]()
         self._blocks = []
-        for qubits, members in _fused([gate.qubits for gate, _ in gates], self.width):
+        for qubits, members in _fused([wires for wires, _ in parts], self.width):
             self._blocks.append(block := _Block(qubits, []))
-            for index in members:
-                gate, matrix = gates[index]
-                name, wires, angle = gate
-                if gate.parameters:
+            for wires, part in (parts[index] for index in members):
+                if isinstance(part, np.ndarray):
+                    block.add(_widened(part, wires, qubits))
+                else:
                     block.steps.append((qubits.index(wires[0]), len(angles)))
-                    angles.append(angle)
-                elif name != "id":
-                    ideal = _fixed(name) if angle is None else _rz(np.array([float(angle)]))[0]
-                    matrix = matrix @ ideal
-                block.add(_widened(matrix, wires, qubits))
+                    angles.append(part)
         self._angles = Expressions(angles, half.parameters)
 
-    def states(self, values: np.ndarray) -> np.ndarray:
-        """The noisy state of each row, from all qubits in |0>: (rows, 4^width)."""
-        ground = reduce(np.kron, [np.array([[1.0, 0, 0, 1]])] * self.width)
-        return self._run(ground, values, backwards=False)[:, 0]
+    def states(self, values: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+        """The noisy state of each row, from its `start` or else from |0>: (rows, 4^width)."""
+        if start is None:
+            start = reduce(np.kron, [np.array([[1.0, 0, 0, 1]])] * self.width)
+        return self._run(start[:, None], values, backwards=False)[:, 0]
 
     def effects(self, final: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Run the `final` effects backwards to the start of this half: (rows, effects, 4^width)."""
         return self._run(final, values, backwards=True)
 
     def _run(self, start: np.ndarray, values: np.ndarray, backwards: bool) -> np.ndarray:
+        """`start` holds some vectors for each row, or once for all of them."""
         xp = self._place.xp
-        vectors, start = xp.empty((len(values), *start.shape)), xp.asarray(start)
+        vectors, start = xp.empty((len(values), *start.shape[1:])), xp.asarray(start)
         blocks = self._blocks[::-1] if backwards else self._blocks
-        height = max(4 * self._place.tile_amplitudes[0] // start.size, 1)
+        height = max(4 * self._place.tile_amplitudes[0] // start[0].size, 1)
         for offset in range(0, len(values), _ROWS_AT_ONCE):
             angles = self._angles(values[offset : offset + _ROWS_AT_ONCE])
             matrices = [xp.asarray(block.matrices(angles)) for block in blocks]
             part = vectors[offset : offset + _ROWS_AT_ONCE]
             for row in range(0, len(angles), height):
                 rows = slice(row, row + height)
-                tile, axes = start[None], list(range(self.width))
+                tile = start if len(start) == 1 else start[offset:][: len(angles)][rows]
+                axes = list(range(self.width))
                 for block, matrix in zip(blocks, matrices, strict=True):
                     matrix = matrix if len(matrix) == 1 else matrix[rows]
                     tile, axes = _apply(
                         matrix.swapaxes(1, 2) if backwards else matrix, block.qubits, tile, axes
                     )
-                part[rows] = _reordered(tile, axes, sorted(axes)).reshape(-1, *start.shape)
+                part[rows] = _reordered(tile, axes, sorted(axes)).reshape(-1, *start.shape[1:])
         return vectors
 
 
 def diagonal_effects(scores: np.ndarray) -> np.ndarray:
-    """The effects that average a score over the measured bits. `scores` is (effects, 2^width)."""
-    width = scores.shape[1].bit_length() - 1
-    effects = scores.reshape(-1, *[2] * width)
-    for axis in range(width, 0, -1):  # qubit 0 is the last axis, and must become the first
-        effects = np.tensordot(effects, _BIT_TO_PAULI, (axis, 0))
-    return effects.reshape(len(scores), -1)
+    """The effects that average scores over the measured bits, which are their last axis."""
+    width = scores.shape[-1].bit_length() - 1
+    effects = np.zeros((*scores.shape[:-1], 4**width))
+    effects[..., _z_strings(width)] = _parities(scores) / 2**width
+    return effects
 
 
-def _noisy_parts(half: Template, noise_after: NoiseAfter) -> list[tuple[Gate, np.ndarray]]:
-    """Each gate with the noise that follows it, such that only RZ gates have angles.
+def bit_chances(states: np.ndarray, place: Place) -> np.ndarray:
+    """The chance of each bit string in each state, with qubit q as bit q."""
+    width = (states.shape[1].bit_length() - 1) // 2
+    return _parities(place.to_host(states[:, place.xp.asarray(_z_strings(width))])) / 2**width
 
-    Any other rotation becomes noiseless parts, and then an identity that carries its noise.
-    """
-    parts = []
-    for name, wires, angles in native_gates(half.circuit):
-        if name == "rz" or not angles:
-            parts.append((Gate(name, wires, *angles), noise_after(name, wires)))
-            continue
-        for part in listed_gates(_through_rz(name).assign_parameters(angles)):
-            place = tuple(wires[qubit] for qubit in part.qubits)
-            parts.append((part._replace(qubits=place), np.eye(4 ** len(place))))
-        parts.append((Gate("id", wires), noise_after(name, wires)))
-    return parts
+
+def per_qubit(matrices: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Apply a 2 x 2 matrix for each qubit to rows that are indexed by bit strings."""
+    shape = table.shape
+    for qubit, matrix in enumerate(matrices):
+        table = matrix @ table.reshape(-1, 2, 2**qubit)
+    return table.reshape(shape)
+
+
+def _z_strings(width: int) -> np.ndarray:
+    """The place in a Pauli vector of the product of Z on each set of qubits."""
+    qubits = np.arange(width)
+    return (np.arange(2**width)[:, None] >> qubits & 1) @ (3 * 4 ** qubits[::-1])
+
+
+def _parities(table: np.ndarray) -> np.ndarray:
+    """The Walsh-Hadamard transform of the last axis."""
+    return per_qubit(np.tile(PARITIES, (table.shape[-1].bit_length() - 1, 1, 1)), table)
+
+
+def _parts_of(step: Step) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """A step as parts on some qubits, each a fixed matrix or else the expression in an RZ gate."""
+    if len(step) == 2:
+        yield step
+        return
+    name, wires, angles = step
+    if name != "rz" and angles:
+        for part, qubits, angle in listed_gates(_through_rz(name).assign_parameters(angles)):
+            place = tuple(wires[qubit] for qubit in qubits)
+            yield from _parts_of((part, place, [] if angle is None else [angle]))
+    elif not angles:
+        yield wires, _fixed(name)
+    elif getattr(angles[0], "parameters", None):
+        yield wires, angles[0]
+    else:
+        yield wires, _rz(np.array([float(angles[0])]))[0]
 
 
 @cache
@@ -182,14 +207,17 @@ def _reordered(tile: np.ndarray, axes: list[int], wanted: list[int]) -> np.ndarr
 def _widened(matrix: np.ndarray, qubits: tuple[int, ...], block: tuple[int, ...]) -> np.ndarray:
     """Rewrite a gate's matrix, whose first qubit is the fastest index, for its block's qubits."""
     if len(qubits) == 1:
-        return reduce(np.kron, [matrix if qubit in qubits else np.eye(4) for qubit in block])
+        if len(block) == 1:
+            return matrix
+        slow, fast = (matrix, _IDENTITY) if qubits[0] == block[0] else (_IDENTITY, matrix)
+        return (slow[:, None, :, None] * fast[:, None]).reshape(16, 16)  # quicker than np.kron
     if qubits == block:
         return matrix.reshape(4, 4, 4, 4).transpose(1, 0, 3, 2).reshape(16, 16)
     return matrix
 
 
 def _rz(angles: np.ndarray) -> np.ndarray:
-    matrices = np.tile(np.eye(4), (len(angles), 1, 1))
+    matrices = _IDENTITY[None].repeat(len(angles), axis=0)
     matrices[:, 1, 1] = matrices[:, 2, 2] = np.cos(angles)
     matrices[:, 2, 1] = np.sin(angles)
     matrices[:, 1, 2] = -matrices[:, 2, 1]

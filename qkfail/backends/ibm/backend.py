@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Collection, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -20,6 +21,7 @@ from qkfail.backends.devices.jobs import MOST_TWIRLS, Suppression
 from qkfail.backends.devices.prices import Tariff
 from qkfail.backends.ibm import first_job
 from qkfail.backends.ibm.bills import billing_factor, telling_jobs
+from qkfail.backends.devices.noise import Noise
 from qkfail.backends.ibm.program import build_pubs, sampler_options
 from qkfail.backends.ibm.quote import (
     Quote,
@@ -37,6 +39,7 @@ from qkfail.backends.paid.base import PaidBackend
 from qkfail.backends.paid.demand import Demand, require_signal
 from qkfail.backends.paid.ledger import Ledger, Record
 from qkfail.backends.requests import Price, Request, Result
+from qkfail.backends.simulators.bias import expected_bias
 from qkfail.backends.simulators.emulator import rehearsal_of
 from qkfail.checks import finite_number, one_of, positive_number, whole_number
 from qkfail.errors import InputError
@@ -167,7 +170,9 @@ class IBM(PaidBackend):
         return remarks
 
     def emulated(self, shots: int) -> Backend:
-        return rehearsal_of(self.calibration, shots, self.readout, packed=self.equalize)
+        return rehearsal_of(
+            self.calibration, shots, self.readout, packed=True, equalize=self.equalize
+        )
 
     def options_for(self, price: Price, seconds: float | None) -> dict[str, Any]:
         spent = self._ledger.spent()
@@ -259,10 +264,16 @@ class IBM(PaidBackend):
             batched = price.jobs > 1 and not starts
             with closing(Sender(tracker, account, backend, batched)) as sender:
                 for quote in starts or quotes:
-                    self._send(quote, sender, backend.target, account.instance, headroom)
+                    self._send(quote, sender, device, backend.target, account.instance, headroom)
 
     def _send(
-        self, quote: Quote, sender: Sender, target: Any, instance: str, headroom: float
+        self,
+        quote: Quote,
+        sender: Sender,
+        device: Device,
+        target: Any,
+        instance: str,
+        headroom: float,
     ) -> None:
         demand, options = quote.demand, self._options()
         notes: Arrays = {"price": {"factor": self.tariff.factor}}

@@ -54,12 +54,6 @@ def has_signal(diagonal: np.ndarray, shots: np.ndarray, width: int) -> np.ndarra
     return (diagonal - floor > np.maximum(_SIGMAS * chance_spread, 1e-9)) | (diagonal >= 1)
 
 
-def equalized(patch: Result, is_check: np.ndarray, width: int) -> Result:
-    """One patch's entries, corrected by the mean of its own diagonal circuits."""
-    signal = signal_of(patch[is_check], width, "average")
-    return corrected(patch, width, signal, signal)
-
-
 def require_signal(gram: Result, width: int) -> None:
     signal_of(gram[np.diag_indices(len(gram.mean))], width, "average")
     require_distinguishable(gram)
@@ -84,13 +78,17 @@ def require_distinguishable(gram: Result) -> None:
 
 
 def corrected(result: Result, width: int, rows: Signal, columns: Signal) -> Result:
-    floor = 2.0**-width
+    """A block of a matrix, corrected by the signals of its rows and of its columns."""
     row_error, column_error = (s.variance / s.share**2 for s in (rows, columns))
     if rows.share.ndim == 0:
-        share, share_error = rows.share, row_error
-    else:
-        share = np.sqrt(np.outer(rows.share, columns.share))
-        share_error = np.add.outer(row_error, column_error) / 4
+        return rescaled(result, width, rows.share, row_error)
+    share = np.sqrt(np.outer(rows.share, columns.share))
+    return rescaled(result, width, share, np.add.outer(row_error, column_error) / 4)
+
+
+def rescaled(result: Result, width: int, share: np.ndarray, share_error: np.ndarray) -> Result:
+    """Undo the loss of all but `share` of the signal. `share_error` is its relative variance."""
+    floor = 2.0**-width
     excess = (result.mean - floor) / share
     variance = result.variance / share**2 + excess**2 * share_error
     return Result(floor + excess, variance, result.shots, result.bias / share)

@@ -73,26 +73,42 @@ class Readout:
         e1 = self.rates[:, 1]
         return np.stack([1 - e1, -e1], axis=1) / self._contrast[:, None]
 
-    def from_sums(self, total: Any, squares: Any, shots: int) -> tuple[np.ndarray, np.ndarray]:
-        mean, variance = pooled_shots(total, squares, shots, self.weights[:, 0].prod())
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The weight of each outcome."""
+        return reduce(np.kron, self.weights[::-1])
+
+    def from_sums(
+        self, total: Any, squares: Any, shots: int, zero_weight: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `pooled_shots`, with the error of the calibration."""
+        mean, variance = pooled_shots(total, squares, shots, zero_weight)
         if self.method:  # an error in e0 scales every weight; one in e1 all but cancels
             e0 = self.rates[:, 0]
             scale_variance = (e0 * (1 - e0) / self._contrast**2).sum() / self.calibration_shots
             variance = variance + mean**2 * scale_variance
         return mean, variance
 
-    def from_counts(self, outcomes: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-        """`outcomes` are integers with qubit q as bit q."""
+    def from_counts(
+        self, outcomes: np.ndarray, counts: np.ndarray, table: np.ndarray | None = None
+    ) -> tuple[float, float]:
+        """`outcomes` are integers with qubit q as bit q. A `table` replaces the weights."""
         qubits = np.arange(len(self.rates))
-        weights = self.weights[qubits, outcomes[:, None] >> qubits & 1].prod(axis=1)
-        mean, variance = self.from_sums(counts @ weights, counts @ weights**2, int(counts.sum()))
+        if table is None:
+            weights = self.weights[qubits, outcomes[:, None] >> qubits & 1].prod(axis=1)
+        else:
+            weights = table[outcomes]
+        sums = counts @ weights, counts @ weights**2
+        mean, variance = self.from_sums(*sums, int(counts.sum()), self._zero_weight(table))
         if self.method == "m3":
             strings = [format(outcome, f"0{len(qubits)}b") for outcome in outcomes]
             seen = dict(zip(strings, counts.tolist(), strict=True))
             mean = self._m3.apply_correction(seen, qubits.tolist()).get("0" * len(qubits), 0.0)
         return float(mean), float(variance)
 
-    def from_bytes(self, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def from_bytes(
+        self, bits: np.ndarray, table: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`bits` is (circuits, shots, bytes), with qubit 0 as the lowest bit of the last byte."""
         if self.method == "m3":
             outcomes = bits @ 256 ** np.arange(bits.shape[-1])[::-1]
@@ -100,17 +116,14 @@ class Readout:
             mean, variance = np.transpose(answers)
             return mean, variance
         weights = np.ones(bits.shape[:2])
-        for byte in range(bits.shape[-1]):
-            table = reduce(np.kron, self.weights[8 * byte : 8 * byte + 8][::-1])
-            weights *= table[bits[..., -1 - byte]]
-        return self.from_sums(weights.sum(axis=1), np.vecdot(weights, weights), bits.shape[1])
+        for byte in range(bits.shape[-1]):  # a table that is given covers one byte
+            own = reduce(np.kron, self.weights[8 * byte :][:8][::-1]) if table is None else table
+            weights *= own[bits[..., -1 - byte]]
+        sums = weights.sum(axis=1), np.vecdot(weights, weights)
+        return self.from_sums(*sums, bits.shape[1], self._zero_weight(table))
 
-    def from_distribution(self, read: np.ndarray, shots: int, key: int) -> tuple[float, float]:
-        """Draw the shots of one circuit, given the probability of reading each outcome."""
-        # Rounding keeps the draw from hanging on last bits, which vary with the batch.
-        read = read.clip(0).round(12)
-        counts = np.random.default_rng(key).multinomial(shots, read / read.sum())
-        return self.from_counts(np.flatnonzero(counts), counts[counts > 0])
+    def _zero_weight(self, table: np.ndarray | None) -> float:
+        return float(self.weights[:, 0].prod() if table is None else table[0])
 
     @cached_property
     def _m3(self) -> Any:

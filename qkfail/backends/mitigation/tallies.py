@@ -9,14 +9,9 @@ import numpy as np
 
 from qkfail.backends.mitigation.readout import Readout, confusion, pooled_shots
 from qkfail.backends.randomness import multinomial
+from qkfail.simulation.channels import PARITIES, per_qubit
 
-
-def per_qubit(matrices: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Apply a 2 x 2 matrix for each qubit to rows that are indexed by bit strings."""
-    shape = table.shape
-    for qubit, matrix in enumerate(matrices):
-        table = matrix @ table.reshape(-1, 2, 2**qubit)
-    return table.reshape(shape)
+__all__ = ["PARITIES", "per_qubit"]  # for the schemes, which may not import the simulation
 
 
 def classes_of(outcome: str, width: int) -> np.ndarray:
@@ -65,6 +60,9 @@ def estimate(
     if outcome == "marginals":
         share, variance = pooled_shots(tally, tally, shots)
         contrast = 1 - rates.sum(axis=1)
-        return 1 - 2 * (share - rates[:, 0]) / contrast, 4 * variance / contrast**2
+        ones = (share - rates[:, 0]) / contrast
+        unsure = rates * (1 - rates) / readout.calibration_shots  # the rates' own variance
+        variance = variance + (1 - ones) ** 2 * unsure[:, 0] + ones**2 * unsure[:, 1]
+        return 1 - 2 * ones, 4 * variance / contrast**2
     inverse = np.linalg.inv(confusion(rates))
     return pooled_shots(per_qubit(inverse, tally), per_qubit(inverse**2, tally), shots)

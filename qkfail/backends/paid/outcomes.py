@@ -4,26 +4,38 @@ Bits are kept as Qiskit packs them: (patches, bindings, shots, bytes), with a pa
 as the lowest bit of the last byte.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from qkfail.backends.devices.jobs import JobPlan
 from qkfail.backends.mitigation import tallies
-from qkfail.backends.mitigation.depolarizing import equalized, has_signal
+from qkfail.backends.mitigation.depolarizing import has_signal, signal_of
+from qkfail.backends.mitigation.diagonal import Bias, Correction, deconvolution_helps
 from qkfail.backends.mitigation.readout import MIN_CONTRAST, Readout
 from qkfail.backends.requests import Result
 
 Outcomes = dict[str, np.ndarray]  # "bits" and "calibration"
 _MAX_ALL_ZERO_WIDTH = 16
 _MIN_SIGNAL = 0.3  # of the job's median patch
+_POOL_WEIGHT = 16  # of the scatter pooled over a patch's circuits, in twirls of a circuit's own
+_Estimator = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def unreadable_patches(plan: JobPlan, outcomes: Outcomes) -> np.ndarray:
+    """Mark the patches with a qubit whose readout is too noisy to correct."""
+    rates = np.array([_rates(each, plan.qubits.shape[1]) for each in outcomes["calibration"]])
+    return (1 - rates.sum(axis=2)).min(axis=1) < MIN_CONTRAST
 
 
 def dead_patches(plan: JobPlan, outcomes: Outcomes) -> np.ndarray:
     """Mark the patches with an unreadable qubit, or whose diagonal circuits kept little signal."""
     width, shots = plan.qubits.shape[1], outcomes["bits"].shape[2]
-    contrast = np.array([(1 - _rates(c, width).sum(axis=1)).min() for c in outcomes["calibration"]])
-    is_check = plan.draw.T < 0
+    is_check, unreadable = plan.draw.T < 0, unreadable_patches(plan, outcomes)
     if not is_check.any(axis=1).all():  # half circuits have no diagonal
-        return contrast < MIN_CONTRAST
+        return unreadable
     ones = [
         np.bitwise_count(b[rows]).sum(axis=-1)
         for b, rows in zip(outcomes["bits"], is_check, strict=True)
@@ -33,7 +45,7 @@ def dead_patches(plan: JobPlan, outcomes: Outcomes) -> np.ndarray:
         share, bits = np.array([(each == 0).mean() for each in ones]), width
     else:  # even a good patch seldom reads all zeros, so each bit counts alone
         share, bits = np.array([1 - each.mean() / width for each in ones]), 1
-    alive, excess = (contrast >= MIN_CONTRAST) & has_signal(share, taken, bits), share - 2.0**-bits
+    alive, excess = ~unreadable & has_signal(share, taken, bits), share - 2.0**-bits
     return ~alive | (excess < _MIN_SIGNAL * np.median(excess[alive])) if alive.any() else ~alive
 
 
@@ -41,22 +53,46 @@ def estimates(
     plan: JobPlan, outcomes: Outcomes, patch: int, outcome: str, readout: str | None, equalize: bool
 ) -> Result:
     """The estimate for each binding of one patch, which must not be dead."""
-    bits, calibration, width = (
-        outcomes["bits"][patch],
-        outcomes["calibration"][patch],
-        plan.qubits.shape[1],
-    )
-    shots = bits.shape[1]
-    # An error in the rates scales the checks as it does the pairs, so equalising removes it.
-    calibration_shots = np.inf if equalize else calibration[..., 0].size / 2
-    correction = Readout(readout, _rates(calibration, width), calibration_shots)
+    bits, calibration = outcomes["bits"][patch], outcomes["calibration"][patch]
+    width, is_check = plan.qubits.shape[1], plan.draw[:, patch] < 0
+    measured = Readout(readout, _rates(calibration, width), calibration[..., 0].size / 2)
     if outcome != "zero":
-        mean, variance = tallies.estimate(
-            outcome, tallies.tally_of(outcome, bits, width), shots, correction
-        )
-        return Result(mean, variance, np.full(mean.shape, shots))
-    result = Result(*correction.from_bytes(bits), np.full(len(bits), shots))
-    return equalized(result, plan.draw[:, patch] < 0, width) if equalize else result
+        result = _over_twirls(partial(_tallied, outcome, measured), bits, plan.twirls)
+        is_biased = equalize and outcome == "marginals" and len(plan.bias) > 0
+        return replace(result, bias=np.array(plan.bias[0])) if is_biased else result
+    if not (equalize and is_check.any()):
+        return _over_twirls(measured.from_bytes, bits, plan.twirls)
+
+    # An error in the rates scales the checks as it does the pairs, so equalising removes it.
+    measured, bias = replace(measured, calibration_shots=np.inf), Bias(*plan.bias)
+    correction = Correction.rescaling(bias)
+    if deconvolution_helps(bias, measured):
+        counts = tallies.tally_of("distribution", bits[is_check], width).sum(axis=0, keepdims=True)
+        correction = Correction.deconvolving(bias, counts / counts.sum(), measured)
+    table = None if correction.weights is None else correction.weights[0]
+    result = _over_twirls(partial(measured.from_bytes, table=table), bits, plan.twirls)
+    return correction.finish(result, signal_of(result[is_check], width, "average"), width)
+
+
+def _tallied(outcome: str, readout: Readout, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    tally = tallies.tally_of(outcome, bits, len(readout.rates))
+    return tallies.estimate(outcome, tally, bits.shape[1], readout)
+
+
+def _over_twirls(estimate: _Estimator, bits: np.ndarray, twirls: int) -> Result:
+    """Estimate from all shots, with a variance that counts the scatter between their twirls.
+
+    A few twirls say little of one circuit's scatter, so it is pooled with the other circuits'.
+    """
+    circuits, shots, size = bits.shape
+    mean, variance = estimate(bits)
+    if twirls > 1 and shots % twirls == 0:
+        each = estimate(bits.reshape(circuits * twirls, -1, size))[0]
+        own = each.reshape(circuits, twirls, *mean.shape[1:]).var(axis=1, ddof=1) / twirls
+        pooled = variance * own.sum() / variance.sum()
+        blend = ((twirls - 1) * own + _POOL_WEIGHT * pooled) / (twirls - 1 + _POOL_WEIGHT)
+        variance = np.maximum(variance, blend)
+    return Result(mean, variance, np.full(mean.shape, shots))
 
 
 def _rates(calibration: np.ndarray, width: int) -> np.ndarray:

@@ -23,7 +23,7 @@ from qkfail.backends.sampler.connection import Connection
 from qkfail.backends.sampler.courier import Courier
 from qkfail.backends.sampler.jobs import jobs_for, price_of, sizes_for
 from qkfail.backends.simulators.emulator import rehearsal_of
-from qkfail.checks import whole_number
+from qkfail.checks import one_of, whole_number
 from qkfail.circuits import Template
 from qkfail.errors import BudgetError, ServiceError
 from qkfail.limits import require_shots
@@ -49,6 +49,8 @@ class Sampler(PaidBackend):
         The record of jobs. By default $QKFAIL_LEDGER, or else ~/.qkfail/ledger.sqlite.
     readout : {"exact", "m3"} or None, default "exact"
         As in `Emulator`. Every job measures its own rates, so a change of method is free.
+    equalize : bool, default True
+        Whether each job's entries are corrected by its own diagonal circuits. A change is free.
 
     Examples
     --------
@@ -56,8 +58,8 @@ class Sampler(PaidBackend):
     >>> from qkfail import Product, QuantumKernel
     >>> kernel = QuantumKernel(Product(1), Sampler(AerSimulator(), 512, 5000, "jobs.sqlite"))
     >>> X = [[0.0], [1.0]]
-    >>> kernel.price(X).executions  # three pairs, and two circuits of calibration
-    2560
+    >>> kernel.price(X).executions  # three pairs, a diagonal check, and two of calibration
+    3072
     >>> kernel(X).shape, kernel.price(X).executions
     ((2, 2), 0)
     """
@@ -66,7 +68,6 @@ class Sampler(PaidBackend):
     local_settings = ("max_shots", "ledger")
     example_device = "aer"
     shots: int
-    _measures_lone_diagonals = True  # nothing is scaled to a diagonal of ones
 
     def __init__(
         self,
@@ -75,12 +76,15 @@ class Sampler(PaidBackend):
         max_shots: int | None = None,
         ledger: str | PathLike[str] | None = None,
         readout: str | None = "exact",
+        *,
+        equalize: bool = True,
     ) -> None:
         self.device = device
         self.shots = shots
         self.max_shots = max_shots
         self.ledger = ledger
         self.readout = readout
+        self.equalize = equalize
 
     @property
     def device(self) -> Any:
@@ -93,7 +97,9 @@ class Sampler(PaidBackend):
 
     @property
     def identity(self) -> str:
-        return repr((self._options(), self.shots, str(self._ledger.path), self.readout))
+        return repr(
+            (self._options(), self.shots, str(self._ledger.path), self.readout, self.equalize)
+        )
 
     @property
     def place(self) -> str:
@@ -143,7 +149,9 @@ class Sampler(PaidBackend):
     def emulated(self, shots: int) -> Backend | None:
         if not self.calibration.has_errors:
             return None
-        return rehearsal_of(self.calibration, shots, self.readout, packed=False)
+        return rehearsal_of(
+            self.calibration, shots, self.readout, equalize=self.equalize, twirling=False
+        )
 
     def options_for(self, price: Price, seconds: float | None) -> dict[str, Any]:
         needed = self._ledger.shots_spent() + price.executions
@@ -160,13 +168,17 @@ class Sampler(PaidBackend):
             sources = {demand: sources for demand, (sources, _) in found.items()}
             is_open = any(source.record.is_open for each in sources.values() for source in each)
             if not is_open and not any(len(missing) for _, missing in found.values()):
-                answers = self._answers(demands, sources, started, equalize=False)
+                answers = self._answers(demands, sources, started, self.equalize)
                 return [answers[request] for request in requests]
             if may_send:
                 # The lock is held until the jobs end, so an open job is never another live run's.
                 with self._ledger.sole_sender("shots"):
                     self._measure(demands)
         raise ServiceError("a job of this run was cancelled", "run the same command again")
+
+    @property
+    def _measures_lone_diagonals(self) -> bool:  # type: ignore[override]
+        return not self.equalize
 
     def _measure(self, demands: Collection[Demand]) -> None:
         """Collect what earlier runs left open, and then send what is still missing."""
@@ -192,7 +204,7 @@ class Sampler(PaidBackend):
 
         for demand, wanted in missing.items():
             for size, plan, circuits in jobs_for(demand, wanted, shots, offer):
-                record = self._record(demand, size.pairs, size.checks)
+                record = self._record(demand, size.bindings, size.checks)
                 queue.append(courier.send(record, plan, circuits))
                 wait_until_queue_holds(ahead - 1)
         wait_until_queue_holds(0)
@@ -208,7 +220,7 @@ class Sampler(PaidBackend):
                 "run the same command again to measure its pairs",
             )
 
-    def _record(self, demand: Demand, pairs: int, checks: int) -> Record:
+    def _record(self, demand: Demand, circuits: int, checks: int) -> Record:
         options = self._options()
         about = {
             "circuit": demand.pairs.circuit.fingerprint,
@@ -220,7 +232,7 @@ class Sampler(PaidBackend):
             device=self.place,
             instance="",
             options=json.dumps(options | about),
-            pairs=pairs,
+            pairs=circuits,
             shots=options["shots"],
             checks=checks,
             expected_seconds=0,
@@ -230,9 +242,10 @@ class Sampler(PaidBackend):
 
     def _price(self, missing: dict[Demand, np.ndarray]) -> Price:
         offer, shots = self._connection.offer, self._options()["shots"]
-        for demand in missing:
+        sizes = []
+        for demand, wanted in missing.items():
             self.require_width(demand.pairs.circuit.width)
-        sizes = (size for each in missing.values() for size in sizes_for(len(each), shots, offer))
+            sizes += sizes_for(len(wanted), demand.pairs.is_alone, shots, offer)
         return sum((price_of(size, offer) for size in sizes), Price())
 
     def _split(self, requests: Sequence[Request]) -> list[Request]:
@@ -245,6 +258,7 @@ class Sampler(PaidBackend):
 
     def _options(self) -> dict[str, Any]:
         require_method(self.readout)
+        one_of(self.equalize, "equalize", (True, False))
         if self.max_shots is not None:
             whole_number(self.max_shots, "max_shots", minimum=0)
         parts = self._parts()

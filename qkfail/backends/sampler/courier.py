@@ -15,7 +15,7 @@ from qiskit import QuantumCircuit
 
 from qkfail.backends.devices.jobs import JobPlan
 from qkfail.backends.paid.ledger import Ledger, Record
-from qkfail.backends.paid.outcomes import dead_patches
+from qkfail.backends.paid.outcomes import unreadable_patches
 from qkfail.backends.randomness import key_of
 from qkfail.backends.sampler.connection import Connection, bits_of, guarded, status_of
 from qkfail.errors import InputError, ServiceError
@@ -75,7 +75,7 @@ class Courier:
                 + self._ledger.command("cancel", record.name),
             ) from None
         outcomes = {"bits": bits[None, : record.pairs], "calibration": bits[None, record.pairs :]}
-        if (dead := dead_patches(plan, outcomes)).any():
+        if (dead := unreadable_patches(plan, outcomes)).any():
             self._end(record, "failed", _UNREADABLE)
             return
         arrays = {"outcomes": outcomes, "verdict": {"dead": dead}}

@@ -1,7 +1,8 @@
 """Deal pairs to jobs within a device's limits, and write each job's circuits.
 
-A job holds one bound circuit for each pair, and then its own readout calibration. Where a device
-takes too few circuits at once for that, one job of the ledger is several of the provider's.
+A job holds one bound circuit for each pair, a few diagonal circuits among them, and then its own
+readout calibration. Where a device takes too few circuits at once for that, one job of the ledger
+is several of the provider's.
 """
 
 import math
@@ -14,41 +15,38 @@ from qiskit import QuantumCircuit
 from qkfail.backends.devices.compilation import Compiled, compile_for, translate
 from qkfail.backends.devices.device import Device
 from qkfail.backends.devices.jobs import JobPlan, JobSize, deal
+from qkfail.backends.devices.noise import Noise
 from qkfail.backends.paid.demand import Demand
 from qkfail.backends.requests import Price
 from qkfail.backends.sampler.connection import Offer
+from qkfail.backends.simulators.bias import expected_bias
 
 # Our own limits on one job, which bound the client's memory and what one failure loses.
 _MOST_CIRCUITS = 200
 _MOST_EXECUTIONS = 2 * 10**6
-_LEAST_ROOM = 10  # for circuits, so that the two of calibration are a small part of the job
+_LEAST_ROOM = 10  # for circuits, so that the three checks are a small part of the job
 _ROOM_PER_CHECK = 8
 
 
 @dataclass(frozen=True)
 class Size(JobSize):
-    """A job on one patch. It has no diagonal checks, since there are no patches to compare."""
+    """A job on one patch, with `room` for so many circuits."""
 
     room: int
 
     @property
     def checks(self) -> int:
-        """The circuits that prepare all zeros. As many prepare all ones."""
+        """The diagonal circuits. As many prepare all zeros, and as many all ones."""
         return min(super().checks, self.room // _ROOM_PER_CHECK)
 
-    @property
-    def bindings(self) -> int:
-        """The circuits of the pairs."""
-        return self.pairs
 
-
-def sizes_for(count: int, shots: int, offer: Offer) -> list[Size]:
+def sizes_for(count: int, is_alone: bool, shots: int, offer: Offer) -> list[Size]:
     """Equal jobs for `count` pairs."""
     room = min(_MOST_CIRCUITS, max(_MOST_EXECUTIONS // shots, _LEAST_ROOM))
     if most := offer.most_circuits:
         room = min(room, most * math.ceil(_LEAST_ROOM / most))
-    full = Size(room, 1, shots, False, room)
-    jobs = math.ceil(count / (room - 2 * full.checks))
+    full = Size(room, 1, shots, is_alone, room)
+    jobs = math.ceil(count / (room - (full.all_bindings - full.pairs)))
     return [replace(full, pairs=(count + job) // jobs) for job in range(jobs)]
 
 
@@ -66,17 +64,21 @@ def jobs_for(
     demand: Demand, missing: np.ndarray, shots: int, offer: Offer
 ) -> Iterator[tuple[Size, JobPlan, list[QuantumCircuit]]]:
     """The jobs that supply the missing measurements. Each is built only when it is due."""
-    pairs, sizes = demand.pairs, sizes_for(len(missing), shots, offer)
+    pairs, sizes = demand.pairs, sizes_for(len(missing), demand.pairs.is_alone, shots, offer)
     device = offer.device_for(pairs.circuit.width)
     patch = compile_for(device, pairs.circuit, demand.outcome)
     circuit = _measured(patch.halves(pairs.is_alone), patch)
     plans = deal(pairs, demand.wanted[missing], demand.draws[missing], sizes, [patch])
-    calibration = _calibration(patch, device)
+    calibration, bias = (
+        _calibration(patch, device),
+        expected_bias(patch, Noise(device), demand.outcome),
+    )
     for size, (plan, _) in zip(sizes, plans, strict=True):
         values = np.hstack([plan.rows[plan.first[:, 0]], plan.rows[plan.second[:, 0]]]).tolist()
         bindings = (dict(zip(patch.parameters, row, strict=True)) for row in values)
         circuits = [circuit.assign_parameters(binding, strict=False) for binding in bindings]
-        yield size, plan, circuits + [c.copy() for c in calibration for _ in range(size.checks)]
+        circuits += [each.copy() for each in calibration for _ in range(size.checks)]
+        yield size, replace(plan, bias=bias), circuits
 
 
 def _calibration(patch: Compiled, device: Device) -> list[QuantumCircuit]:

@@ -1,20 +1,25 @@
 """The real transpiled circuits, run one pair at a time by Qiskit Aer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterExpression, ParameterVector
-from qiskit.circuit.library import UnitaryGate
+from qiskit.circuit.library import UnitaryGate, get_standard_gate_name_mapping
+from qiskit.quantum_info import Chi, Kraus, SuperOp, pauli_basis
 
 from qkfail.backends.devices.compilation import Compiled
 from qkfail.backends.devices.device import DeviceSource
+from qkfail.backends.devices.faults import Fault
 from qkfail.backends.devices.noise import Noise
 from qkfail.backends.mitigation import tallies
 from qkfail.backends.mitigation.readout import Readout, confusion
-from qkfail.backends.simulators.base import DeviceSimulator, Draw, calibration_shots
+from qkfail.backends.randomness import counts_of
+from qkfail.backends.simulators.base import Answers, Draw
+from qkfail.backends.simulators.noisy import DeviceSimulator
 from qkfail.circuits.expressions import Expressions
 from qkfail.errors import InputError, QkfailError
 from qkfail.limits import require_states
@@ -36,7 +41,9 @@ class Aer(DeviceSimulator):
     ----------
     device : str, BackendV2 or profile, optional
         As in `Emulator`, or an Aer simulator with its own noise model. None is a perfect device.
-    shots, seed, readout, noise_scale, gate_noise, relaxation, readout_noise
+    shots, seed, readout, model, chip, equalize, twirling, dynamical_decoupling
+        As in `Emulator`. A twirled circuit runs as the average over its twirls.
+    noise_scale, gate_noise, relaxation, readout_noise
         As in `Emulator`.
 
     Examples
@@ -53,55 +60,63 @@ class Aer(DeviceSimulator):
         seed: int | None = None,
         readout: str | None = "exact",
         *,
+        model: str = "realistic",
+        chip: int = 0,
+        equalize: bool = True,
+        twirling: bool | None = None,
+        dynamical_decoupling: bool | str = False,
         noise_scale: float = 1.0,
         gate_noise: bool = True,
         relaxation: bool = True,
         readout_noise: bool = True,
     ) -> None:
-        super().__init__(
-            device, shots, seed, readout, noise_scale, gate_noise, relaxation, readout_noise
-        )
+        parts = noise_scale, gate_noise, relaxation, readout_noise
+        pipeline = equalize, twirling, dynamical_decoupling
+        super().__init__(device, shots, seed, readout, *parts, model, chip, *pipeline)
 
     def require_width(self, width: int) -> None:
         super().require_width(width)
         require_states(width, 1)
 
-    def _measure(self, job: Draw) -> tuple[np.ndarray, np.ndarray]:
+    def _measure(self, job: Draw) -> Answers:
         self.require_width(job.pairs.circuit.width)
-        return self._remembered(job, self._run)
+        return self._remembered(job, self._on_best_patch)
 
-    def _run(self, job: Draw) -> Iterator[tuple[Any, Any]]:
-        assert job.shots
-        pairs, width = job.pairs, job.pairs.circuit.width
-        compiled, noise = self.compile(pairs.circuit, job.outcome), self.noise(width)
-        runner = _runner(compiled, noise, pairs.is_alone)
+    def _calibrate(self, job: Draw, patch: Compiled, shots: int) -> Readout:
+        noise = self.noise(len(patch.qubits))
         if noise.device.noise_model is None:
-            readout = self._calibrate(job, compiled.qubits, calibration_shots(job.shots))
-        elif noise != Noise(noise.device):
+            return super()._calibrate(job, patch, shots)
+        if replace(noise, model="realistic") != Noise(noise.device):
             raise InputError("a simulator's own noise model cannot be scaled or switched off")
-        else:
-            shots = calibration_shots(job.shots)
-            readout = Readout(self.readout, runner.measure_rates(shots, job.key), shots)
+        rates = self._runner(job, patch).measure_rates(shots, job.key)
+        return Readout(self.readout, rates, np.inf if self._equalizes(job) else shots)
 
-        for batch in blocks(len(pairs), min(_PAIRS_AT_ONCE, _AMPLITUDES_AT_ONCE >> width)):
-            values = np.hstack([pairs.rows[pairs.first[batch]], pairs.rows[pairs.second[batch]]])
-            keys = job.keys[batch].tolist()
-            if not runner.gives_distributions(job.shots):
-                for row, key in zip(values, keys, strict=True):
-                    yield _from_counts(job.outcome, *runner.counts(row, job.shots, key), readout)
-            elif job.outcome == "zero":
-                for read, key in zip(runner.distributions(values), keys, strict=True):
-                    yield readout.from_distribution(read, job.shots, key)
-            else:
-                chances = tallies.class_chances(job.outcome, runner.distributions(values))
-                yield from zip(*job.drawn([(batch, chances)], readout), strict=True)
+    def _sample(
+        self, job: Draw, patch: Compiled, readout: Readout, weights: np.ndarray | None = None
+    ) -> Answers:
+        runner = self._runner(job, patch)
+        if job.outcome != "zero" and runner.gives_distributions(job.shots or 0):
+            read = runner.distributions(job)
+            return job.drawn(((p, tallies.class_chances(job.outcome, d)) for p, d in read), readout)
+        answers = [
+            readout.from_counts(*counts, None if weights is None else weights[row])
+            if job.outcome == "zero"
+            else _tallied(job.outcome, *counts, readout)
+            for counts, row in zip(runner.counts(job), job.pairs.second, strict=True)
+        ]
+        return list(np.array(answers).swapaxes(0, 1))
+
+    def _diagonal_shares(self, checks: Draw, patch: Compiled) -> np.ndarray:
+        read, size = self._runner(checks, patch).counts(checks), 2 ** len(patch.qubits)
+        return np.array([np.bincount(seen, counts, size) / counts.sum() for seen, counts in read])
+
+    def _runner(self, job: Draw, patch: Compiled) -> "_Runner":
+        return _runner(patch, self.noise(len(patch.qubits)), job.pairs.is_alone)
 
 
-def _from_counts(
+def _tallied(
     outcome: str, strings: np.ndarray, counts: np.ndarray, readout: Readout
 ) -> tuple[Any, Any]:
-    if outcome == "zero":
-        return readout.from_counts(strings, counts)
     bits = strings.repeat(counts).astype(">u8").view(np.uint8).reshape(1, -1, 8)
     tally = tallies.tally_of(outcome, bits, len(readout.rates))
     mean, variance = tallies.estimate(outcome, tally, counts.sum(), readout)
@@ -119,27 +134,37 @@ class _Runner:
         # A simulator's own model names the device's qubits. Ours is built for the patch alone.
         self._wires = compiled.qubits if self._own_model else tuple(range(self._width))
         self._misread = confusion(noise.readout_rates(compiled.qubits))
-        self._model = noise.device.noise_model or patch_noise_model(compiled, noise)
+        self._circuit, self._angles, self._model = _noisy_circuit(compiled, noise, alone)
         # By default Aer fuses gates only in wide circuits, but narrow noisy ones gain most.
         self._simulator = AerSimulator(noise_model=self._model, fusion_threshold=1)
-        self._circuit, self._angles = _with_plain_angles(compiled, alone)
 
     def gives_distributions(self, shots: int) -> bool:
         """A density matrix costs as much as 2^width shots' trajectories."""
         affordable = self._width <= _MAX_DENSITY_WIDTH and 2**self._width <= 4 * shots
         return not self._own_model and (affordable or not self._has_gate_noise)
 
-    def distributions(self, values: np.ndarray) -> np.ndarray:
-        """The chance of reading each outcome. Aer's own draws would depend on the batch."""
+    def distributions(self, job: Draw) -> Iterator[tuple[slice, np.ndarray]]:
+        """Blocks of the chance of each outcome. Aer's own draws would depend on the batch."""
         circuit = self._circuit.copy()
         circuit.save_probabilities()
         method = "density_matrix" if self._has_gate_noise else "statevector"
-        result = self._result(circuit, values, shots=1, method=method)
-        read = np.array([result.data(i)["probabilities"] for i in range(len(values))])
-        return tallies.per_qubit(self._misread, read)
+        height = min(_PAIRS_AT_ONCE, _AMPLITUDES_AT_ONCE >> self._width)
+        for batch in blocks(len(job.pairs), height):
+            values = _values(job, batch)
+            result = self._result(circuit, values, shots=1, method=method)
+            read = np.array([result.data(i)["probabilities"] for i in range(len(values))])
+            yield batch, tallies.per_qubit(self._misread, read)
 
-    def counts(self, row: np.ndarray, shots: int, key: int) -> tuple[np.ndarray, np.ndarray]:
-        return self._sample(self._circuit, row[None], shots, key)
+    def counts(self, job: Draw) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each circuit, the outcomes that it read and how often."""
+        assert job.shots
+        keys = job.keys.tolist()
+        if self.gives_distributions(job.shots):
+            for batch, read in self.distributions(job):
+                yield from map(counts_of, read, [job.shots] * len(read), keys[batch])
+            return
+        for pair, key in enumerate(keys):
+            yield self._sample(self._circuit, _values(job, slice(pair, pair + 1)), job.shots, key)
 
     def measure_rates(self, shots: int, key: int) -> np.ndarray:
         rates = np.empty((self._width, 2))
@@ -180,42 +205,86 @@ class _Runner:
 _runner = lru_cache(maxsize=8)(_Runner)
 
 
-def _with_plain_angles(compiled: Compiled, alone: bool) -> tuple[QuantumCircuit, Expressions]:
-    """Give each angle its own parameter, since Aer evaluates expressions one value at a time."""
-    steps = compiled.halves(alone).data
-    expressions = [
-        angle
-        for step in steps
-        for angle in step.params
-        if isinstance(angle, ParameterExpression) and angle.parameters
-    ]
-    fresh = iter(ParameterVector("angle", len(expressions)))
-    circuit = QuantumCircuit(len(compiled.qubits))
-    for step in steps:
-        operation = step.operation
-        if operation.is_parameterized():
-            angles = [next(fresh) if getattr(a, "parameters", None) else a for a in step.params]
-            operation = operation.base_class(*angles)
-        elif step.name in _NOT_IN_AER:  # its noise follows the label
-            operation = UnitaryGate(operation.to_matrix(), label=step.name)
-        circuit.append(operation, step.qubits)
-    return circuit, Expressions(expressions, compiled.parameters)
+def _values(job: Draw, which: slice) -> np.ndarray:
+    pairs = job.pairs
+    return np.hstack([pairs.rows[pairs.first[which]], pairs.rows[pairs.second[which]]])
 
 
-def patch_noise_model(compiled: Compiled, noise: Noise) -> Any:
-    """Aer's noise model for `compiled.circuit`."""
-    from qiskit_aer.noise import NoiseModel, depolarizing_error, thermal_relaxation_error
+def _noisy_circuit(
+    compiled: Compiled, noise: Noise, alone: bool
+) -> tuple[QuantumCircuit, Expressions, Any]:
+    """The circuit, the angles of its parameters, and its noise model.
 
-    model, circuit = NoiseModel(list(noise.device.basis)), compiled.circuit
-    used = {(step.name, tuple(circuit.find_bit(q).index for q in step.qubits)) for step in circuit}
-    for name, qubits in sorted(step for step in used if step[0] != "barrier"):
-        after = noise.after(name, tuple(compiled.qubits[qubit] for qubit in qubits))
-        errors = [depolarizing_error(after.depolarizing, len(qubits))] if after.depolarizing else []
-        if after.seconds:
-            each = [thermal_relaxation_error(*times, after.seconds) for times in after.lifetimes]
-            errors.append(reduce(lambda first, second: first.expand(second), each))
-        if errors:
-            model.add_quantum_error(reduce(lambda a, b: a.compose(b), errors), name, qubits)
+    Each angle has its own parameter, since Aer evaluates expressions one value at a time. Each
+    fault is an identity, whose label has the fault's error in the noise model.
+    """
+    from qiskit_aer.noise import NoiseModel
+
+    circuit, labels = QuantumCircuit(len(compiled.qubits)), dict[Fault, str]()
+    expressions, names = list[Any](), iter(compiled.parameters)
+    fresh = ParameterVector("angle", 0)
+
+    def plain(angle: Any, renamed: dict[Any, Any]) -> Any:
+        if not (isinstance(angle, ParameterExpression) and angle.parameters):
+            return angle
+        expressions.append(angle.subs(renamed, allow_unknown_parameters=True))
+        fresh.resize(len(expressions))
+        return fresh[-1]
+
+    halves = compiled.compute, compiled.uncompute
+    for half, steps in zip(halves, noise.steps(compiled, alone), strict=False):
+        renamed = {parameter: next(names) for parameter in half.parameters}
+        for step in steps:
+            if not isinstance(step, Fault):
+                name, wires, angles = step
+                circuit.append(_gate(name, [plain(angle, renamed) for angle in angles]), wires)
+            elif noise.device.noise_model is None:
+                label = labels.setdefault(step, f"fault{len(labels)}")
+                circuit.unitary(np.eye(2 ** len(step.qubits)), list(step.qubits), label=label)
+    model = NoiseModel()
+    for fault, label in labels.items():
+        model.add_quantum_error(aer_error(fault), label, fault.qubits)
     for qubit, matrix in enumerate(confusion(noise.readout_rates(compiled.qubits))):
         model.add_readout_error(matrix.T, [qubit])
-    return model
+    return circuit, Expressions(expressions, compiled.parameters), noise.device.noise_model or model
+
+
+def _gate(name: str, angles: list[Any]) -> Any:
+    gate = _standard_gates()[name].base_class(*angles)
+    # A simulator's own noise follows the label.
+    return UnitaryGate(gate.to_matrix(), label=name) if name in _NOT_IN_AER else gate
+
+
+_standard_gates = lru_cache(maxsize=1)(get_standard_gate_name_mapping)
+
+
+def aer_error(fault: Fault) -> Any:
+    """The fault, built from Aer's own errors, so that it checks the emulator's matrices."""
+    from qiskit_aer import noise
+
+    width = len(fault.qubits)
+    turns = QuantumCircuit(width)
+    for qubit, phase in enumerate(fault.phases[:width]):
+        turns.rz(phase, qubit)
+    if fault.phases[width:]:
+        turns.rzz(fault.phases[width], 0, 1)
+    parts = [SuperOp(turns)]
+    if fault.depolarizing:
+        parts.append(noise.depolarizing_error(fault.depolarizing, width).to_quantumchannel())
+    if fault.seconds:
+        each = [noise.thermal_relaxation_error(*times, fault.seconds) for times in fault.lifetimes]
+        parts.append(reduce(SuperOp.expand, map(SuperOp, each)))
+    channel = reduce(SuperOp.compose, parts)
+    if not fault.is_twirled:
+        return noise.kraus_error(Kraus(channel.power(fault.repeats)).data)
+    return _twirled(_twirled(channel).to_quantumchannel().power(fault.repeats))
+
+
+def _twirled(channel: SuperOp) -> Any:
+    """The Pauli error that a channel averages to."""
+    from qiskit_aer.noise import pauli_error
+
+    chances = Chi(channel).data.diagonal().real.clip(0)
+    return pauli_error(
+        [*zip(pauli_basis(channel.num_qubits), chances / chances.sum(), strict=True)]
+    )

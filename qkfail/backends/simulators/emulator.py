@@ -1,14 +1,6 @@
-"""A device's noise, factorised, on one patch or in the packed plan of a real run.
+"""A device's noise, factorised, on one patch or in the packed plan of a real run."""
 
-With the halves kept apart, the noisy all-zero probability is Tr[E(y) rho(x)]: the first half run
-forwards with its noise, against the readout run backwards through the second. So N points cost 2N
-simulations and a matrix product, not N^2 / 2 simulations.
-"""
-
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache, lru_cache, reduce
+import math
 from typing import Any
 
 import numpy as np
@@ -16,31 +8,27 @@ import numpy as np
 from qkfail.backends.base import Backend
 from qkfail.backends.devices.compilation import Compiled, pack
 from qkfail.backends.devices.device import Device, DeviceSource
-from qkfail.backends.devices.jobs import deal, split
-from qkfail.backends.devices.noise import Noise
 from qkfail.backends.mitigation import tallies
-from qkfail.backends.mitigation.depolarizing import equalized
-from qkfail.backends.mitigation.readout import Readout, confusion
-from qkfail.backends.randomness import binomial, key_of, normal, spawned
-from qkfail.backends.requests import Pairs, Price, Result
-from qkfail.backends.simulators.base import DeviceSimulator, Draw, calibration_shots
-from qkfail.checks import one_of
+from qkfail.backends.mitigation.depolarizing import signal_of
+from qkfail.backends.mitigation.diagonal import Bias, Correction, deconvolution_helps
+from qkfail.backends.mitigation.readout import Readout
+from qkfail.backends.randomness import binomial, counts_of, normal
+from qkfail.backends.requests import Pairs, Price
+from qkfail.backends.simulators.base import Answers, Draw
+from qkfail.backends.simulators.factorised import BLOCK_ENTRIES, NoisyPatch, noisy_patch
+from qkfail.backends.simulators.noisy import DeviceSimulator
+from qkfail.backends.simulators.packing import PatchLoad, loads_of
+from qkfail.checks import one_of, whole_number
 from qkfail.errors import InputError
-from qkfail.memory import blocks, require_memory
-from qkfail.simulation.arrays import Place, place_of
-from qkfail.simulation.channels import Channel, diagonal_effects
-from qkfail.simulation.overlaps import pair_blocks, renumbered
+from qkfail.memory import require_memory
+from qkfail.simulation.arrays import place_of
+from qkfail.simulation.overlaps import renumbered
 
-_BLOCK_ENTRIES = 2**22
-_MAX_REMEMBERED_PAIRS = 2**23
-# Shots and seeds do not change the expectations, so a sweep over them computes those once.
-_last_moments: dict[Any, np.ndarray] = {}
-# A job on one patch, with the shots of its readout calibration: means and variances.
-PatchRunner = Callable[[Draw, Compiled, int], tuple[np.ndarray, np.ndarray]]
+_MOST_CHECKS = 48  # of a patch, from which its deconvolution is worked out
 
 
 class Emulator(DeviceSimulator):
-    """A device's noise as `Aer` models it, thousands of times faster. For narrow circuits.
+    """A rehearsal of a device, with its noise and its corrections. For narrow circuits.
 
     Parameters
     ----------
@@ -53,20 +41,35 @@ class Emulator(DeviceSimulator):
         As in `Shots`.
     readout : {"exact", "m3"} or None, default "exact"
         The readout correction: the inverse of each qubit's confusion matrix, or mthree's.
+    model : {"realistic", "calibration"}, default "realistic"
+        The first adds to the device's calibration the errors that it does not show. The second is
+        Aer's textbook model, and a best case.
+    chip : int, default 0
+        Draws those hidden errors. Try several, since a real chip is not known in advance.
+    equalize : bool, default True
+        Whether entries are corrected by diagonal circuits. False gives them raw.
+    twirling : bool, optional
+        Whether gates and readout are twirled. By default they are under the realistic model, on a
+        device with IBM's gates.
+    dynamical_decoupling : bool or str, default False
+        As in `IBM`.
     noise_scale : float, default 1.0
         Multiplies all the noise.
     gate_noise, relaxation, readout_noise : bool, default True
         Each switches one part of the noise.
     packed : bool, default False
         Whether to rehearse the plan of `IBM`: many patches, each corrected by its own diagonal.
+    copies : int, optional
+        The most patches of that plan. By default as many as fit.
     gpu : bool, default False
         Whether to compute the expectations on CuPy.
 
     Examples
     --------
     >>> from qkfail import Product, QuantumKernel
-    >>> noisy = Emulator({"qubits": 1, "read_0_as_1": 0.1}, shots=None, readout=None)
-    >>> QuantumKernel(Product(1), noisy)([[0.0]]).round(6)
+    >>> device = {"qubits": 1, "read_0_as_1": 0.1}
+    >>> raw = Emulator(device, shots=None, readout=None, model="calibration", equalize=False)
+    >>> QuantumKernel(Product(1), raw)([[0.0]]).round(6)
     array([[0.9]])
     """
 
@@ -79,18 +82,29 @@ class Emulator(DeviceSimulator):
         seed: int | None = None,
         readout: str | None = "exact",
         *,
+        model: str = "realistic",
+        chip: int = 0,
+        equalize: bool = True,
+        twirling: bool | None = None,
+        dynamical_decoupling: bool | str = False,
         noise_scale: float = 1.0,
         gate_noise: bool = True,
         relaxation: bool = True,
         readout_noise: bool = True,
         packed: bool = False,
+        copies: int | None = None,
         gpu: bool = False,
     ) -> None:
-        super().__init__(
-            device, shots, seed, readout, noise_scale, gate_noise, relaxation, readout_noise
-        )
+        parts = noise_scale, gate_noise, relaxation, readout_noise
+        pipeline = equalize, twirling, dynamical_decoupling
+        super().__init__(device, shots, seed, readout, *parts, model, chip, *pipeline)
         self.packed = packed
+        self.copies = copies
         self.gpu = gpu
+
+    @property
+    def identity(self) -> str:
+        return repr((super().identity, self._copies()))
 
     @property
     def _description(self) -> str:
@@ -117,55 +131,66 @@ class Emulator(DeviceSimulator):
     def _conditions(self) -> tuple[Any, ...]:
         return *super()._conditions(), one_of(self.packed, "packed", (True, False))
 
-    def _measure(self, job: Draw) -> tuple[np.ndarray, np.ndarray]:
+    def _copies(self) -> int | None:
+        return None if self.copies is None else whole_number(self.copies, "copies")
+
+    def _measure(self, job: Draw) -> Answers:
         self._require_factorisable(job.pairs)
         self._room(job.pairs)  # so that a job too wide is refused before it is compiled
         if self.packed:  # a pair's patch depends on its batch, so it is kept, as in a ledger
-            return self._remembered(job, self._rehearse)
-        return self._on_patch(
-            job, self.compile(job.pairs.circuit, job.outcome), calibration_shots(job.shots or 0)
+            return self._remembered(job, self._on_all_patches)
+        return self._on_best_patch(job)
+
+    def _on_all_patches(self, job: Draw) -> Answers:
+        circuit = job.pairs.circuit
+        patches = pack(self._device_for(circuit.width), circuit, job.outcome)[: self._copies()]
+        places, parts = [], []
+        for load in loads_of(job, patches, self.suppression):
+            readout = self._calibrate(load.job, load.patch, load.calibration_shots)
+            if self._equalizes(job):
+                answers = self._equalized(load, readout, Bias(*self._bias(patches[0], job.outcome)))
+            else:
+                answers = self._uncorrected(load.job, load.patch, readout)
+            places.append(load.slots[load.slots >= 0])
+            parts.append(np.stack(answers)[:, load.slots >= 0])
+        return list(np.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(places))])
+
+    def _equalized(self, load: PatchLoad, readout: Readout, bias: Bias) -> Answers:
+        """All jobs share a patch's weights, whose noise is slight. Each has its own rescaling."""
+        job, patch, is_check = self._twirled(load.job, load.patch), load.patch, load.slots < 0
+        correction, width = Correction.rescaling(bias), len(patch.qubits)
+        if deconvolution_helps(bias, readout):
+            checks = job.part(np.flatnonzero(is_check)[:: math.ceil(is_check.sum() / _MOST_CHECKS)])
+            shares = self._diagonal_shares(checks, patch).mean(axis=0, keepdims=True)
+            correction = Correction.deconvolving(bias, shares, readout)
+        result, answers = (
+            self._result(job, patch, readout, correction.weights),
+            np.empty((3, len(is_check))),
         )
+        for number in np.unique(load.jobs):
+            own = np.flatnonzero(load.jobs == number)
+            signal = signal_of(result[own[is_check[own]]], width, "average")
+            finished = correction.finish(result[own], signal, width)
+            answers[:, own] = finished.mean, finished.variance, finished.bias
+        return list(answers)
 
-    def _rehearse(self, job: Draw) -> Iterator[tuple[Any, Any]]:
-        patches = pack(self._device_for(job.pairs.circuit.width), job.pairs.circuit, job.outcome)
-        return zip(*rehearse(job, patches, self._on_patch), strict=True)
+    def _diagonal_shares(self, checks: Draw, patch: Compiled) -> np.ndarray:
+        return self._noisy(patch).diagonals(checks.pairs.rows[checks.pairs.second])
 
-    def _on_patch(
-        self, job: Draw, compiled: Compiled, calibration: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _noisy(self, patch: Compiled) -> NoisyPatch:
+        return noisy_patch(patch, self.noise(len(patch.qubits)), place_of(self.gpu))
+
+    def _sample(
+        self, job: Draw, patch: Compiled, readout: Readout, weights: np.ndarray | None = None
+    ) -> Answers:
         """In groups of the computed halves, where their states do not all fit."""
+        noisy = self._noisy(patch)
         if (room := self._room(job.pairs)) == len(job.pairs.rows):
-            return self._at_once(job, compiled, calibration)
+            return _sample_at_once(job, noisy, readout, weights)
         groups = renumbered(job.pairs.first)[1] // room
         members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
-        answers = [self._at_once(job.part(which), compiled, calibration) for which in members]
-        mean, variance = np.concatenate(answers, axis=1)[:, np.concatenate(members).argsort()]
-        return mean, variance
-
-    def _at_once(
-        self, job: Draw, compiled: Compiled, calibration: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        pairs, noise, place = job.pairs, self.noise(len(compiled.qubits)), place_of(self.gpu)
-        calibrated = self._calibrate(job, compiled.qubits, calibration)
-        rates = noise.readout_rates(compiled.qubits)
-        if job.outcome != "zero":
-            classes = tallies.classes_of(job.outcome, len(rates))
-            return job.drawn(_expectations(pairs, compiled, noise, place, classes), calibrated)
-        if self.readout == "m3" and job.shots:
-            return _sample_outcomes(job, compiled, noise, place, calibrated)
-
-        weights = Readout(self.readout, rates).weights
-        if job.shots is None:
-            return _moments(pairs, compiled, noise, place, weights[None])[0], np.zeros(len(pairs))
-        if np.array_equal(weights, all_zero := Readout(None, rates).weights):
-            (chance,) = _moments(pairs, compiled, noise, place, all_zero[None])
-            hits = binomial(job.keys, job.shots, chance)
-            return calibrated.from_sums(hits, hits, job.shots)
-        moments = _moments(pairs, compiled, noise, place, np.stack([all_zero, weights, weights**2]))
-        total, squares = _sample_weights(job.keys, job.shots, weights[:, 0].prod(), *moments)
-        # The calibration has shot noise too. To first order it scales all weights alike.
-        scale = (1 + (calibrated.rates - rates)[:, 0] / (1 - rates.sum(axis=1))).prod()
-        return calibrated.from_sums(scale * total, scale**2 * squares, job.shots)
+        answers = [_sample_at_once(job.part(which), noisy, readout, weights) for which in members]
+        return list(np.concatenate(answers, axis=1)[:, np.concatenate(members).argsort()])
 
     def _require_factorisable(self, pairs: Pairs) -> None:
         if self._device is None:
@@ -184,21 +209,46 @@ class Emulator(DeviceSimulator):
         size, held = 8 * 4**width, 1 if pairs.is_alone else count
         room = place_of(self.gpu).room(
             held,
-            lambda states: (2 * states + 5 * effects) * size + 32 * _BLOCK_ENTRIES,
+            lambda states: (2 * states + 5 * effects) * size + 32 * BLOCK_ENTRIES,
             f"emulating {count:,} points on {width} qubits",
             "use fewer qubits, or the Aer backend",
         )
         return count if room == held else room
 
 
-def rehearsal_of(device: Device, shots: int, readout: str | None, packed: bool) -> Emulator:
+def rehearsal_of(device: Device, shots: int, readout: str | None, **options: Any) -> Emulator:
     """The seeded emulator that stands in for a backend while the planner tries schemes."""
     method = readout and "exact"  # M3 agrees with it, and is far slower
-    return Emulator(device, shots, 0, method, packed=packed)
+    return Emulator(device, shots, 0, method, **options)
+
+
+def _sample_at_once(
+    job: Draw, noisy: NoisyPatch, calibrated: Readout, weights: np.ndarray | None
+) -> Answers:
+    pairs, rates = job.pairs, noisy.rates
+    if job.outcome != "zero":
+        classes = tallies.classes_of(job.outcome, len(rates))
+        return job.drawn(noisy.expectations(pairs, classes[None]), calibrated)
+    if calibrated.method == "m3" and job.shots:
+        return _sample_outcomes(job, noisy, calibrated)
+
+    weights = Readout(calibrated.method, rates).table[None] if weights is None else weights
+    if job.shots is None:
+        return noisy.moments(pairs, weights[:, None])[0], np.zeros(len(pairs))
+    all_zero = np.broadcast_to(np.eye(1, weights.shape[1]), weights.shape)
+    if np.array_equal(weights, all_zero):
+        hits = binomial(job.keys, job.shots, noisy.moments(pairs, all_zero[:, None])[0])
+        return calibrated.from_sums(hits, hits, job.shots, 1.0)
+    moments = noisy.moments(pairs, np.stack([all_zero, weights, weights**2], axis=1))
+    zero_weight = weights[pairs.second if len(weights) > 1 else 0, 0]
+    total, squares = _sample_weights(job.keys, job.shots, zero_weight, *moments)
+    # The calibration has shot noise too. To first order it scales all weights alike.
+    scale = (1 + (calibrated.rates - rates)[:, 0] / (1 - rates.sum(axis=1))).prod()
+    return calibrated.from_sums(scale * total, scale**2 * squares, job.shots, scale * zero_weight)
 
 
 def _sample_weights(
-    keys: np.ndarray, shots: int, zero_weight: float, *moments: np.ndarray
+    keys: np.ndarray, shots: int, zero_weight: np.ndarray, *moments: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sum of the shots' weights, and of their squares.
 
@@ -214,97 +264,13 @@ def _sample_weights(
     return total, hits * zero_weight**2 + misses * square
 
 
-def _sample_outcomes(
-    job: Draw, compiled: Compiled, noise: Noise, place: Place, readout: Readout
-) -> tuple[np.ndarray, np.ndarray]:
+def _sample_outcomes(job: Draw, noisy: NoisyPatch, readout: Readout) -> Answers:
     """M3 needs the outcomes themselves, so each has its own effect."""
     assert job.shots
-    scores = tallies.classes_of("distribution", len(compiled.qubits))
+    scores = tallies.classes_of("distribution", len(noisy.rates))
     answers = [
-        readout.from_distribution(distribution, job.shots, key)
-        for part, values in _expectations(job.pairs, compiled, noise, place, scores)
+        readout.from_counts(*counts_of(distribution, job.shots, key))
+        for part, values in noisy.expectations(job.pairs, scores[None])
         for distribution, key in zip(values, job.keys[part].tolist(), strict=True)
     ]
-    mean, variance = np.transpose(answers)
-    return mean, variance
-
-
-def _moments(
-    pairs: Pairs, compiled: Compiled, noise: Noise, place: Place, scores: np.ndarray
-) -> np.ndarray:
-    """(scores, pairs): the mean product of `scores[s, qubit, bit read]`."""
-    digest = hashlib.sha256()
-    for array in pairs.rows, pairs.first, pairs.second, scores:
-        digest.update(np.ascontiguousarray(array).data)
-    key = pairs.circuit, compiled, noise, place, digest.digest()
-    if (moments := _last_moments.get(key)) is None:
-        _last_moments.clear()
-        products = np.array([reduce(np.kron, each[::-1]) for each in scores])
-        parts = [values for _, values in _expectations(pairs, compiled, noise, place, products)]
-        moments = np.concatenate(parts).T.copy()
-        if len(pairs) <= _MAX_REMEMBERED_PAIRS:
-            _last_moments[key] = moments
-    return moments
-
-
-def _expectations(
-    pairs: Pairs, compiled: Compiled, noise: Noise, place: Place, scores: np.ndarray
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """Blocks of (pairs, scores): the mean of `scores[s, bit string read]`."""
-    compute, uncompute = _channels(compiled, noise, place)
-    misread = confusion(noise.readout_rates(compiled.qubits))
-    final = diagonal_effects(tallies.per_qubit(misread.mT, scores.astype(float)))
-    if pairs.is_alone:
-        height = max(_BLOCK_ENTRIES // final.shape[1], 1)
-        used = np.flatnonzero(final.any(axis=0))
-        used, effects = place.xp.asarray(used), place.xp.asarray(final[:, used].T)
-        for part in blocks(len(pairs), height):
-            yield (
-                part,
-                place.to_host(compute.states(pairs.rows[pairs.first[part]])[:, used] @ effects),
-            )
-        return
-    computed, first = renumbered(pairs.first)
-    states = compute.states(pairs.rows[computed])
-    height = min(max(_BLOCK_ENTRIES // max(final.size, len(final) * len(states)), 1), 128)
-    for part, firsts, seconds, (rows, columns) in pair_blocks(first, pairs.second, height):
-        effects = uncompute.effects(final, pairs.rows[seconds])
-        chosen = states[firsts if isinstance(firsts, slice) else place.xp.asarray(firsts)]
-        products = place.to_host(effects.reshape(-1, final.shape[1]) @ chosen.T)
-        yield part, products.reshape(len(seconds), len(final), -1)[rows, :, columns]
-
-
-@lru_cache(maxsize=16)
-def _channels(compiled: Compiled, noise: Noise, place: Place) -> tuple[Channel, Channel]:
-    @cache
-    def noise_after(name: str, qubits: tuple[int, ...]) -> np.ndarray:
-        return noise.after(name, tuple(compiled.qubits[q] for q in qubits)).transfer_matrix()
-
-    compute = Channel(compiled.compute, noise_after, place)
-    return compute, Channel(compiled.uncompute, noise_after, place)
-
-
-def rehearse(
-    job: Draw, patches: Sequence[Compiled], run: PatchRunner
-) -> tuple[np.ndarray, np.ndarray]:
-    pairs, shots = job.pairs, job.shots or 1024  # expectations follow the plan for the default
-    sizes, everything = split(len(pairs), pairs, patches, shots), np.arange(len(pairs))
-    places, parts = [], []
-    plans = deal(pairs, everything, np.zeros_like(everything), sizes, patches)
-    for size, (plan, slots) in zip(sizes, plans, strict=True):
-        for column, patch in enumerate(patches[: size.patches]):
-            order = np.argsort(plan.second[:, column], kind="stable")
-            slot, is_check = slots[order, column], slots[order, column] < 0
-            key = key_of(job.key, int(job.keys[slot.max()]))
-            keys = np.where(is_check, spawned(key, len(slot)), job.keys[slot])
-            first, second = plan.first[order, column], plan.second[order, column]
-            own = replace(pairs, rows=plan.rows, first=first, second=second)
-            answers = run(replace(job, pairs=own, keys=keys, key=key), patch, size.checks * shots)
-            result = Result(*answers, np.full(len(slot), job.shots or 0))
-            if job.outcome == "zero":
-                result = equalized(result, is_check, pairs.circuit.width)
-            places.append(slot[~is_check])
-            parts.append((result.mean[~is_check], result.variance[~is_check]))
-    back = np.argsort(np.concatenate(places))
-    mean, variance = (np.concatenate(part)[back] for part in zip(*parts, strict=True))
-    return mean, variance
+    return list(np.transpose(answers))
