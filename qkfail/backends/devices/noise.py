@@ -33,8 +33,8 @@ _READOUT_EXCESS, _PREPARATION_ERROR = 1.5, 0.002
 _SEQUENCE_PULSES = {"XX": 2, "XpXm": 2, "XY4": 4}
 _TWIRLED_GATES = {"cz", "ecr", "cx"}
 _PULSES_PER_LAYER = 2  # of a twirled circuit, on every qubit
-# One twirl moves a fidelity K by a variance of this * K (1 - K) * the squared phases / the qubits.
-_SCATTER = 0.33
+# One twirl moves a fidelity K by a variance of this * K (1 - K) * squared phases / qubits^2.
+_SCATTER = 0.6
 
 
 def can_twirl(device: Device) -> bool:
@@ -85,7 +85,7 @@ class Noise:
         signal = math.prod(fault.fidelity for fault in faults)
         phases = sum(fault.squared_phase for fault in faults)
         asymmetry = np.square(np.diff(self._untwirled_rates(qubits)) / 2).sum()
-        return float(signal * (_SCATTER * phases / len(qubits) + asymmetry))
+        return float(signal * (_SCATTER * phases / len(qubits) ** 2 + asymmetry))
 
     def after(self, name: str, wires: tuple[int, ...], qubits: tuple[int, ...]) -> Fault:
         """The fault of a gate on some `wires` of a circuit that sits on the device's `qubits`."""

@@ -18,10 +18,10 @@ import numpy as np
 from qkfail.backends.base import Backend
 from qkfail.backends.devices.device import Device, load_device, retirement_notice
 from qkfail.backends.devices.jobs import MOST_TWIRLS, Suppression
+from qkfail.backends.devices.noise import Noise
 from qkfail.backends.devices.prices import Tariff
 from qkfail.backends.ibm import first_job
 from qkfail.backends.ibm.bills import billing_factor, telling_jobs
-from qkfail.backends.devices.noise import Noise
 from qkfail.backends.ibm.program import build_pubs, sampler_options
 from qkfail.backends.ibm.quote import (
     Quote,
@@ -277,8 +277,10 @@ class IBM(PaidBackend):
     ) -> None:
         demand, options = quote.demand, self._options()
         notes: Arrays = {"price": {"factor": self.tariff.factor}}
-        for job, plan in quote.plans():
-            size, price = job.size, job.price
+        noise = Noise(device, suppression=self.suppression)
+        bias = expected_bias(quote.patches[0], noise, demand.outcome)
+        for job, dealt in quote.plans():
+            size, price, plan = job.size, job.price, replace(dealt, bias=bias)
             draft = Record(
                 tag="",
                 setting=demand.setting,

@@ -46,5 +46,7 @@ def loads_of(
         key = key_of(job.key, int(job.keys[slots.max()]))
         keys = np.where(slots < 0, spawned(key, len(slots)), job.keys[slots])
         own = replace(job, pairs=replace(pairs, first=first, second=second), keys=keys, key=key)
-        calibration = sum(sizes[number].checks * sizes[number].shots for number in np.unique(jobs))
+        calibration = sum(
+            sizes[number].calibrations * sizes[number].shots for number in np.unique(jobs)
+        )
         yield PatchLoad(patch, own, slots, jobs, calibration)
