@@ -17,6 +17,7 @@ _DRAW = 100  # apart from the draws that a scheme fits to, even where a pair is 
 _REPEATS = 4  # so that shot noise does not swamp the error being measured
 _OUTLYING = 0.2  # of the anchors, so that the edge of the data is covered too
 _SIGMAS = 3
+_BIAS_ALLOWANCE = 2  # a chip may have twice the bias of its rehearsal
 _DECIMALS = 8  # round-off between machines must not make a paid-for centre a new point
 
 
@@ -70,9 +71,9 @@ def checked_error(
 
 def unexplained_by_noise(gram: np.ndarray, training: Side, checks: Result) -> float:
     """The squared error of `gram` that the checks prove, with room for their noise and bias."""
-    excess = _squared_gaps(gram, training, checks) - checks.squared_error
+    excess = _squared_gaps(gram, training, checks) - checks.variance
     scatter = np.sqrt(2 * np.mean(checks.squared_error**2) / len(excess))
-    return float(excess.mean() - _SIGMAS * scatter - np.mean(checks.bias**2))
+    return float(excess.mean() - _SIGMAS * scatter - np.mean((_BIAS_ALLOWANCE * checks.bias) ** 2))
 
 
 def require_within_limit(scheme: Scheme, error: float, name: str) -> None:

@@ -63,7 +63,7 @@ class Projected(Scheme):
 class _Bloch(Fitted):
     def __init__(self, gamma: float | None, training: Side, seen: Result) -> None:
         self._vectors, self._variances = _by_point(seen, len(training))
-        spread, noise = self._vectors.var(axis=0).sum(), seen.variance.sum() / len(training)
+        spread, noise = self._vectors.var(axis=0).sum(), self._variances.mean(axis=0).sum()
         if spread < 1.5 * noise + 1e-20 and (gamma is None or len(training) >= 8):
             raise SchemeError(
                 "no qubit tells the points apart above its shot noise",
@@ -72,10 +72,10 @@ class _Bloch(Fitted):
         self._gamma = gamma or float(1 / spread)
         self.chosen = {"gamma": self._gamma}
         self.entries = self.transform(training, [seen])
-        self.error = float(np.sqrt(self.entries.unrepaired.variance.mean()))
+        self.error = float(np.sqrt(self.entries.unrepaired.squared_error.mean()))
 
     def transform(self, new: Side, results: Sequence[Result]) -> Entries:
-        require_memory(32 * len(new) * len(self._vectors), f"a kernel matrix of {len(new):,} rows")
+        require_memory(40 * len(new) * len(self._vectors), f"a kernel matrix of {len(new):,} rows")
         vectors, variances = _by_point(results[0], len(new))
         distances = cdist(vectors, self._vectors, "sqeuclidean")
         values = np.exp(-self._gamma * distances)
@@ -84,8 +84,12 @@ class _Bloch(Fitted):
         variance = (self._gamma * values) ** 2 * (
             4 * distances * noise / vectors.shape[1] + noise**2
         )
-        return Entries(values, Result(values, variance, np.broadcast_to(0, values.shape)))
+        # A device's bias is alike for alike points, so it scales distances and does not add to
+        # them. The three values of a qubit with a unit vector have a mean square of a third.
+        shrinkage = np.sqrt(3 * np.mean(results[0].bias ** 2))
+        bias = 2 * shrinkage * self._gamma * distances * values if shrinkage else np.zeros(())
+        return Entries(values, Result(values, variance, np.broadcast_to(0, values.shape), bias))
 
 
 def _by_point(seen: Result, count: int) -> tuple[np.ndarray, np.ndarray]:
-    return seen.mean.reshape(count, -1), seen.squared_error.reshape(count, -1)
+    return seen.mean.reshape(count, -1), seen.variance.reshape(count, -1)

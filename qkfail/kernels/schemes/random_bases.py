@@ -1,12 +1,14 @@
 """Overlaps from measuring each state alone, in the same random Pauli bases."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qkfail.backends import Request, Result, Side
 from qkfail.backends.mitigation.depolarizing import corrected, signal_of
+from qkfail.backends.mitigation.diagonal import Bias, bias_shape
 from qkfail.backends.requests import distinct_rows
 from qkfail.checks import whole_number
 from qkfail.circuits.template import PAULI_ANGLES, with_basis_change
@@ -31,6 +33,9 @@ _MAX_WIDTH, _ADVISED_WIDTH, _ADVISED_WIDTH_WITH_ANCHORS = 10, 6, 8
 _ADVISED_BASES = 27
 _DAMPING_SAMPLE, _REFIT_SAMPLE, _ERROR_SAMPLE = 32, 128, 512  # points
 _PURE_NOISE = 0.5  # the infidelity between two fits of one point
+# The bias of fitted states on emulated chips: as a factor on `bias_shape`, and as a share of the
+# bias of fidelity circuits, which is the larger without twirling.
+_BIAS, _SHARED_BIAS = 0.05, 0.3
 
 
 class RandomBases(CheckedScheme):
@@ -194,17 +199,24 @@ class _States(Fitted):
     ) -> None:
         """Form the matrix. `variance` is its squared error by the fit's own account."""
         require_memory(16 * len(training) ** 2, f"a kernel matrix of {len(training):,} points")
-        gram, width = _fidelities(self._states, self._states), training.circuit.width
-        # The states are free of most gate noise, so the checks are corrected for it too.
-        signal = signal_of(diagonal, width, "average")
-        checks = corrected(checks, width, signal, signal)
+        gram = _fidelities(self._states, self._states)
+        variance += self._squared_bias(checks)
+        checks = _without_gate_noise(checks, diagonal, training.circuit.width)
         # The checks are noisier than the fit, so they count only where they plainly disagree.
         if unexplained_by_noise(gram, training, checks) > variance:
-            self.error = checked_error(scheme, gram, training, checks, 1.0)
+            apart = Result(
+                checks.mean, checks.squared_error, checks.shots
+            )  # the fit has other bias
+            self.error = checked_error(scheme, gram, training, apart, 1.0)
         else:
             self.error = float(np.sqrt(variance))
             require_within_limit(scheme, self.error, "its estimated error")
         self.entries = Entries.modelled(gram, self.error)
+
+    def _squared_bias(self, checks: Result) -> float:
+        """What a device leaves in the states: it follows the damping, or else coherent errors."""
+        shape = bias_shape(checks.mean, np.array(self._tomography.signal))
+        return max(_BIAS**2 * np.mean(shape**2), _SHARED_BIAS**2 * np.mean(checks.bias**2))
 
 
 class _Measured(_States):
@@ -263,6 +275,14 @@ class _Interpolated(_States):
         states, others = normalized(amplitudes), self._field.resampled(features_of(side), 1)
         change = _fidelities(others, self._sample) - _fidelities(states, self._sample)
         return states, np.vecdot(amplitudes, amplitudes).real, (change**2).mean(axis=1)
+
+
+def _without_gate_noise(checks: Result, diagonal: Result, width: int) -> Result:
+    """The states are free of most of it, so the checks must be too, even from a raw backend."""
+    signal = signal_of(diagonal, width, "average")
+    checks = corrected(checks, width, signal, signal)
+    added = Bias().rescaled * bias_shape(checks.mean, signal.share)
+    return replace(checks, bias=np.hypot(checks.bias, added))
 
 
 def _by_point(seen: Result, points: Side) -> np.ndarray:
