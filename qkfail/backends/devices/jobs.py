@@ -215,8 +215,8 @@ class JobPlan:
     draw: np.ndarray  # which measurement of its pair a slot is; -1 for the job's own checks
     twirls: int = 1  # each takes an equal run of a binding's shots
     mixes_bits: bool = False  # as in `Compiled`
-    # What a rehearsal left of the error after each correction, as in `diagonal.Bias`.
-    bias: Sequence[float] = ()
+    # What a rehearsal left of the error, as a bias table. Empty if there was no rehearsal.
+    bias: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
 
 
 def split(

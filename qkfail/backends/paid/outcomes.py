@@ -13,7 +13,7 @@ import numpy as np
 from qkfail.backends.devices.jobs import JobPlan
 from qkfail.backends.mitigation import tallies
 from qkfail.backends.mitigation.depolarizing import has_signal, signal_of
-from qkfail.backends.mitigation.diagonal import Bias, Correction, deconvolution_helps
+from qkfail.backends.mitigation.diagonal import Correction, can_deconvolve, cautious_bias
 from qkfail.backends.mitigation.readout import MIN_CONTRAST, Readout
 from qkfail.backends.requests import Result
 
@@ -59,19 +59,19 @@ def estimates(
     if outcome != "zero":
         result = _over_twirls(partial(_tallied, outcome, measured), bits, plan.twirls)
         is_biased = equalize and outcome == "marginals" and len(plan.bias) > 0
-        return replace(result, bias=np.array(plan.bias[0])) if is_biased else result
+        return replace(result, bias=plan.bias[0, 0]) if is_biased else result
     if not (equalize and is_check.any()):
         return _over_twirls(measured.from_bytes, bits, plan.twirls)
 
     # An error in the rates scales the checks as it does the pairs, so equalising removes it.
-    measured, bias = replace(measured, calibration_shots=np.inf), Bias(*plan.bias)
-    correction = Correction.rescaling(bias)
-    if deconvolution_helps(bias, measured):
+    measured, correction = replace(measured, calibration_shots=np.inf), Correction.rescaling()
+    bias = plan.bias if len(plan.bias) else cautious_bias(plan.twirls > 1)
+    if can_deconvolve(bias, measured):
         counts = tallies.tally_of("distribution", bits[is_check], width).sum(axis=0, keepdims=True)
-        correction = Correction.deconvolving(bias, counts / counts.sum(), measured)
+        correction = Correction.deconvolving(counts / counts.sum(), measured)
     table = None if correction.weights is None else correction.weights[0]
     result = _over_twirls(partial(measured.from_bytes, table=table), bits, plan.twirls)
-    return correction.finish(result, signal_of(result[is_check], width, "average"), width)
+    return correction.finish(result, signal_of(result[is_check], width, "average"), width, bias)
 
 
 def _tallied(outcome: str, readout: Readout, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

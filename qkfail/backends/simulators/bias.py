@@ -1,75 +1,74 @@
 """Foresee the error that is left after a device's results are corrected.
 
-It is found on made-up points and made-up chips. So it is known before anything is measured, it is
-the same for every batch, and an emulated run knows no more of its own chip than a real one does.
+A sample of the points is rehearsed on made-up chips. So the bias is known before anything is
+measured, and an emulated run knows no more of its own chip than a real one does.
 """
 
+import math
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
 from qkfail.backends.devices.compilation import Compiled
 from qkfail.backends.devices.noise import Noise
-from qkfail.backends.mitigation.diagonal import MAX_DECONVOLVED_WIDTH, Bias, Correction, bias_shape
+from qkfail.backends.mitigation.diagonal import FIDELITIES, Correction, cautious_bias
 from qkfail.backends.mitigation.readout import Readout
-from qkfail.backends.requests import Pairs
-from qkfail.backends.simulators.factorised import NoisyPatch
-from qkfail.errors import InputError
+from qkfail.backends.requests import Pairs, Side
+from qkfail.backends.simulators.factorised import noisy_patch
 from qkfail.simulation.arrays import CPU
+from qkfail.simulation.engine import Engine
 
-_CHIPS = (-1, -2, -3)  # which no user's chip is
-_PROBES = 16
-_SPREADS = (0.15, 0.4, 1.0)  # of the probes' features, so that their fidelities are high and low
+_MAX_WIDTH = 8  # a qubit more takes four times as long
+_POINTS = 20
+_CHIPS, _UNTWIRLED_CHIPS = 2, 6  # coherent errors differ far more between chips
 _LEAST_LOSS = 1e-4  # of the diagonal; below it, a rehearsal shows only round-off
 _SPREADING = 1.5  # a qubit suffers from its neighbours' faults too
 
 
-def expected_bias(patch: Compiled, noise: Noise, outcome: str) -> tuple[float, ...]:
-    """A `Bias` for pairs. For a half alone, the typical error of a qubit's <Z>."""
-    noise = replace(noise, chip=0, readout=False)
-    if outcome in ("marginals", "distribution"):
-        return (_qubit_error(patch, noise),)
-    if len(patch.qubits) > MAX_DECONVOLVED_WIDTH or noise.device.noise_model is not None:
-        return Bias()
-    try:
-        return _rehearsed(patch, noise)
-    except InputError:  # a user's circuit may take the root of a made-up feature
-        return Bias()
+def expected_bias(
+    pairs: Pairs, patch: Compiled, noise: Noise, by_point: bool = False
+) -> np.ndarray:
+    """The bias table of these pairs. For halves alone, it is the typical error of a qubit's <Z>.
+
+    `by_point` says that each pair is corrected by its second point's diagonal, not by the mean.
+    """
+    noise, is_twirled = replace(noise, chip=0, readout=False), noise.suppression.twirling
+    if pairs.is_alone:
+        return np.array([[_qubit_error(patch, noise)]])
+    if len(patch.qubits) > _MAX_WIDTH:
+        return cautious_bias(is_twirled)
+    rows = pairs.rows[:: math.ceil(len(pairs.rows) / _POINTS)]
+    second, first = np.tril_indices(len(rows))
+    exact = Engine().pairs(Side(pairs.circuit, rows), first, second)
+    chips = (_CHIPS if is_twirled else _UNTWIRLED_CHIPS) if noise.model == "realistic" else 1
+    sample = Pairs(pairs.circuit, rows, first, second)
+    # No user's chip has a negative number.
+    noises = (replace(noise, chip=-1 - chip) for chip in range(chips))
+    errors = [_scaled_errors(sample, exact, patch, each, by_point) for each in noises]
+    if np.isnan(squares := np.square(errors).mean(axis=0)).any():
+        return cautious_bias(is_twirled).repeat(2, axis=0)
+    # Each fidelity takes its neighbouring entries, and one typical entry in case it has none.
+    near = np.array([np.interp(exact, FIDELITIES, peak) for peak in np.eye(len(FIDELITIES))])
+    return np.sqrt((squares @ near.T + squares.mean(axis=1, keepdims=True)) / (near.sum(1) + 1))
 
 
-@lru_cache(maxsize=64)
-def _rehearsed(patch: Compiled, noise: Noise) -> Bias:
-    width, perfect = len(patch.qubits), Readout(None, np.zeros((len(patch.qubits), 2)))
-    all_zero, noiseless = np.eye(1, 2**width), NoisyPatch(patch, Noise(noise.device, 0), CPU)
-    errors, shapes = [], []
-    for chip, spread in zip(_CHIPS, _SPREADS, strict=True):
-        pairs, noisy = (
-            _probes(patch, spread, -chip),
-            NoisyPatch(patch, replace(noise, chip=chip), CPU),
-        )
-        shares = noisy.diagonals(pairs.rows).mean(axis=0, keepdims=True)
-        diagonal, floor = shares[0, 0], 2.0**-width
-        if not 2 * floor * (width > 1) < diagonal < 1 - _LEAST_LOSS:
-            return Bias()
-        (exact,) = noiseless.moments(pairs, all_zero[None])
-        deconvolving = Correction.deconvolving(Bias(), shares, perfect).weights
-        weights = np.vstack([all_zero, deconvolving])  # type: ignore[list-item]
-        signals = (weights @ shares.T - floor) / (1 - floor)
-        errors.append(floor + (noisy.moments(pairs, weights[None]) - floor) / signals - exact)
-        shapes.append(bias_shape(exact, diagonal))
-    return Bias(*np.sqrt(np.square(np.hstack(errors) / np.hstack(shapes)).mean(axis=1)).tolist())
-
-
-def _probes(patch: Compiled, spread: float, seed: int) -> Pairs:
-    """All pairs of some points around a random centre, which share random weights."""
-    half, rng = patch.compute, np.random.default_rng(seed)
-    rows = np.tile(rng.uniform(0, 2 * np.pi, len(half.parameters)), (_PROBES, 1))
-    features = len(half.features)
-    start = rng.uniform(0, 1 - spread, features)
-    rows[:, :features] = np.pi * (start + spread * rng.random((_PROBES, features)))
-    second, first = np.tril_indices(_PROBES, -1)
-    return Pairs(half, rows, first, second)
+def _scaled_errors(
+    sample: Pairs, exact: np.ndarray, patch: Compiled, noise: Noise, by_point: bool
+) -> np.ndarray:
+    """(rescaled or deconvolved, pairs): errors over the diagonal's logarithm, or else NaN."""
+    noisy, floor = noisy_patch(patch, noise, CPU), 2.0 ** -len(patch.qubits)
+    shares = noisy.diagonals(sample.rows)
+    shares = shares if by_point else shares.mean(axis=0, keepdims=True)
+    diagonal = shares[:, :1]
+    if not floor + _LEAST_LOSS < diagonal.min() <= diagonal.max() < 1 - _LEAST_LOSS:
+        return np.full((2, len(sample)), np.nan)
+    deconvolving = Correction.deconvolving(shares, Readout(None, noisy.rates)).weights
+    assert deconvolving is not None
+    all_zero = np.broadcast_to(np.eye(1, shares.shape[1]), shares.shape)
+    weights, group = np.stack([all_zero, deconvolving], axis=1), sample.second * by_point
+    signals = (np.vecdot(weights, shares[:, None]) - floor) / (1 - floor)
+    corrected = floor + (noisy.moments(sample, weights) - floor) / signals[group].T
+    return (corrected - exact) / np.log(diagonal[group].T)
 
 
 def _qubit_error(patch: Compiled, noise: Noise) -> float:
@@ -77,4 +76,4 @@ def _qubit_error(patch: Compiled, noise: Noise) -> float:
     faults, width = noise.faults(patch, is_alone=True), len(patch.qubits)
     lost = sum((1 - fault.fidelity) * len(fault.qubits) for fault in faults) / width
     turned = sum(fault.squared_phase for fault in faults if not fault.is_twirled) / width
-    return float(np.sqrt((np.expm1(-_SPREADING * lost) ** 2 + turned) / 3))
+    return math.sqrt((math.expm1(-_SPREADING * lost) ** 2 + turned) / 3)

@@ -10,7 +10,7 @@ from qkfail.backends.devices.compilation import Compiled, pack
 from qkfail.backends.devices.device import Device, DeviceSource
 from qkfail.backends.mitigation import tallies
 from qkfail.backends.mitigation.depolarizing import signal_of
-from qkfail.backends.mitigation.diagonal import Bias, Correction, deconvolution_helps
+from qkfail.backends.mitigation.diagonal import Correction, can_deconvolve
 from qkfail.backends.mitigation.readout import Readout
 from qkfail.backends.randomness import binomial, counts_of, normal
 from qkfail.backends.requests import Pairs, Price
@@ -144,25 +144,26 @@ class Emulator(DeviceSimulator):
     def _on_all_patches(self, job: Draw) -> Answers:
         circuit = job.pairs.circuit
         patches = pack(self._device_for(circuit.width), circuit, job.outcome)[: self._copies()]
+        bias = self._bias(job.pairs, patches[0]) if self._equalizes(job) else None
         places, parts = [], []
         for load in loads_of(job, patches, self.suppression):
             readout = self._calibrate(load.job, load.patch, load.calibration_shots)
-            if self._equalizes(job):
-                answers = self._equalized(load, readout, Bias(*self._bias(patches[0], job.outcome)))
+            if bias is not None:
+                answers = self._equalized(load, readout, bias)
             else:
                 answers = self._uncorrected(load.job, load.patch, readout)
             places.append(load.slots[load.slots >= 0])
             parts.append(np.stack(answers)[:, load.slots >= 0])
         return list(np.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(places))])
 
-    def _equalized(self, load: PatchLoad, readout: Readout, bias: Bias) -> Answers:
+    def _equalized(self, load: PatchLoad, readout: Readout, bias: np.ndarray) -> Answers:
         """All jobs share a patch's weights, whose noise is slight. Each has its own rescaling."""
         job, patch, is_check = self._twirled(load.job, load.patch), load.patch, load.slots < 0
-        correction, width = Correction.rescaling(bias), len(patch.qubits)
-        if deconvolution_helps(bias, readout):
+        correction, width = Correction.rescaling(), len(patch.qubits)
+        if can_deconvolve(bias, readout):
             checks = job.part(np.flatnonzero(is_check)[:: math.ceil(is_check.sum() / _MOST_CHECKS)])
             shares = self._diagonal_shares(checks, patch).mean(axis=0, keepdims=True)
-            correction = Correction.deconvolving(bias, shares, readout)
+            correction = Correction.deconvolving(shares, readout)
         result, answers = (
             self._result(job, patch, readout, correction.weights),
             np.empty((3, len(is_check))),
@@ -170,7 +171,7 @@ class Emulator(DeviceSimulator):
         for number in np.unique(load.jobs):
             own = np.flatnonzero(load.jobs == number)
             signal = signal_of(result[own[is_check[own]]], width, "average")
-            finished = correction.finish(result[own], signal, width)
+            finished = correction.finish(result[own], signal, width, bias)
             answers[:, own] = finished.mean, finished.variance, finished.bias
         return list(answers)
 

@@ -25,6 +25,7 @@ from qkfail.simulation.overlaps import pair_blocks, renumbered
 
 BLOCK_ENTRIES = 2**22
 _MAX_REMEMBERED = 2**25  # numbers
+_FEW = 20  # rows, as in a rehearsal of the bias, which must not displace a whole matrix
 # Shots and seeds do not change the expectations, so a sweep over them computes those once.
 _latest: dict[str, tuple[object, np.ndarray]] = {}
 
@@ -51,7 +52,7 @@ class NoisyPatch:
             ]
             return per_qubit(confusion(self.rates), np.concatenate(chances))
 
-        return self._remembered("diagonals", compute, rows)
+        return self._remembered("diagonals", compute, rows) if len(rows) > _FEW else compute()
 
     def moments(self, pairs: Pairs, scores: np.ndarray) -> np.ndarray:
         """(scores, pairs): all of `expectations` at once."""
@@ -62,6 +63,8 @@ class NoisyPatch:
         def compute() -> np.ndarray:
             return np.concatenate([part for _, part in self.expectations(pairs, scores)]).T.copy()
 
+        if len(pairs.rows) <= _FEW:
+            return compute()
         return self._remembered("moments", compute, pairs.rows, pairs.first, pairs.second, scores)
 
     def expectations(self, pairs: Pairs, scores: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

@@ -22,10 +22,10 @@ from qkfail.backends.devices.device import (
 from qkfail.backends.devices.jobs import Suppression
 from qkfail.backends.devices.noise import MODELS, Noise, can_twirl
 from qkfail.backends.mitigation.depolarizing import signal_of
-from qkfail.backends.mitigation.diagonal import Bias, Correction, deconvolution_helps
+from qkfail.backends.mitigation.diagonal import Correction, can_deconvolve
 from qkfail.backends.mitigation.readout import METHODS, Readout
 from qkfail.backends.randomness import key_of, pair_keys
-from qkfail.backends.requests import Price, Request, Result
+from qkfail.backends.requests import Pairs, Price, Request, Result
 from qkfail.backends.simulators.base import Answers, Draw, ShotSimulator
 from qkfail.backends.simulators.bias import expected_bias
 from qkfail.checks import finite_number, one_of, whole_number
@@ -242,17 +242,15 @@ class DeviceSimulator(ShotSimulator):
         checks = replace(job, pairs=diagonal, keys=pair_keys(diagonal, job.key), shots=shots)
         job, checks = self._twirled(job, patch), self._twirled(checks, patch)
 
-        bias, weights = Bias(*self._bias(patch, job.outcome)), None
-        correction = Correction.rescaling(bias, len(rows))
-        if deconvolution_helps(bias, readout):
-            correction = Correction.deconvolving(
-                bias, self._diagonal_shares(checks, patch), readout
-            )
+        bias = self._bias(pairs, patch, by_point=True)
+        correction, weights = Correction.rescaling(len(rows)), None
+        if can_deconvolve(bias, readout):
+            correction = Correction.deconvolving(self._diagonal_shares(checks, patch), readout)
             weights = np.zeros((len(pairs.rows), 2 ** len(patch.qubits)))
             weights[rows] = correction.weights
         own, entries = (self._result(each, patch, readout, weights) for each in (checks, job))
-        width = len(patch.qubits)
-        result = correction.finish(entries, signal_of(own, width, "split").at(group), width, group)
+        signal = signal_of(own, width := len(patch.qubits), "split").at(group)
+        result = correction.finish(entries, signal, width, bias, group)
         return result.mean, result.variance, result.bias
 
     def _uncorrected(self, job: Draw, patch: Compiled, readout: Readout) -> Answers:
@@ -260,7 +258,7 @@ class DeviceSimulator(ShotSimulator):
         mean, variance = self._sample(self._twirled(job, patch), patch, readout)
         if not (self.equalize and job.outcome == "marginals"):
             return mean, variance
-        return mean, variance, np.full(mean.shape, self._bias(patch, job.outcome)[0])
+        return mean, variance, np.full(mean.shape, self._bias(job.pairs, patch)[0, 0])
 
     def _result(
         self, job: Draw, patch: Compiled, readout: Readout, weights: np.ndarray | None
@@ -271,8 +269,8 @@ class DeviceSimulator(ShotSimulator):
     def _equalizes(self, job: Draw) -> bool:
         return self.equalize and job.outcome == "zero" and self._device is not None
 
-    def _bias(self, patch: Compiled, outcome: str) -> tuple[float, ...]:
-        return expected_bias(patch, self.noise(len(patch.qubits)), outcome)
+    def _bias(self, pairs: Pairs, patch: Compiled, by_point: bool = False) -> np.ndarray:
+        return expected_bias(pairs, patch, self.noise(len(patch.qubits)), by_point)
 
     def _twirled(self, job: Draw, patch: Compiled) -> Draw:
         """The shots of one twirl share its errors, and so count as fewer independent ones."""
