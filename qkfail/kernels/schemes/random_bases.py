@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from qkfail.backends import Request, Result, Side
 from qkfail.backends.mitigation.depolarizing import corrected, signal_of
-from qkfail.backends.mitigation.diagonal import Bias, bias_shape
+from qkfail.backends.mitigation.diagonal import FIDELITIES, cautious_bias
 from qkfail.backends.requests import distinct_rows
 from qkfail.checks import whole_number
 from qkfail.circuits.template import PAULI_ANGLES, with_basis_change
@@ -33,9 +33,9 @@ _MAX_WIDTH, _ADVISED_WIDTH, _ADVISED_WIDTH_WITH_ANCHORS = 10, 6, 8
 _ADVISED_BASES = 27
 _DAMPING_SAMPLE, _REFIT_SAMPLE, _ERROR_SAMPLE = 32, 128, 512  # points
 _PURE_NOISE = 0.5  # the infidelity between two fits of one point
-# The bias of fitted states on emulated chips: as a factor on `bias_shape`, and as a share of the
+# The bias of fitted states on emulated chips: as a share of `_cautious_bias`, and as a share of the
 # bias of fidelity circuits, which is the larger without twirling.
-_BIAS, _SHARED_BIAS = 0.05, 0.3
+_BIAS, _SHARED_BIAS = 0.5, 0.3
 
 
 class RandomBases(CheckedScheme):
@@ -215,7 +215,7 @@ class _States(Fitted):
 
     def _squared_bias(self, checks: Result) -> float:
         """What a device leaves in the states: it follows the damping, or else coherent errors."""
-        shape = bias_shape(checks.mean, np.array(self._tomography.signal))
+        shape = _cautious_bias(checks.mean, self._tomography.signal)
         return max(_BIAS**2 * np.mean(shape**2), _SHARED_BIAS**2 * np.mean(checks.bias**2))
 
 
@@ -281,8 +281,12 @@ def _without_gate_noise(checks: Result, diagonal: Result, width: int) -> Result:
     """The states are free of most of it, so the checks must be too, even from a raw backend."""
     signal = signal_of(diagonal, width, "average")
     checks = corrected(checks, width, signal, signal)
-    added = Bias().rescaled * bias_shape(checks.mean, signal.share)
+    added = _cautious_bias(checks.mean, float(signal.share), is_twirled=False)
     return replace(checks, bias=np.hypot(checks.bias, added))
+
+
+def _cautious_bias(fidelities: np.ndarray, signal: float, is_twirled: bool = True) -> np.ndarray:
+    return abs(np.log(signal)) * np.interp(fidelities, FIDELITIES, cautious_bias(is_twirled)[0])
 
 
 def _by_point(seen: Result, points: Side) -> np.ndarray:
