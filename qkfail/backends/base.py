@@ -3,22 +3,44 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from qkfail.backends.devices.compilation import candidate_places
 from qkfail.backends.devices.device import Device
 from qkfail.backends.devices.jobs import Suppression
 from qkfail.backends.devices.prices import Tariff
+from qkfail.backends.devices.signal import REAL_LOSS, expected_signal
 from qkfail.backends.requests import Price, Request, Result, Side, distinct_pairs
 from qkfail.circuits import Template
 from qkfail.errors import InputError
 from qkfail.limits import require_circuit
 
 if TYPE_CHECKING:
+    from qkfail.backends.ibm.pilot import Finding
     from qkfail.backends.paid.ledger import Ledger
+
+_CHIPS = 3
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """What a provider says of a run that it has checked but not run.
+
+    Attributes
+    ----------
+    jobs, checked : int
+        The run's jobs, and those that were sent to stand for all of their size.
+    seconds, units : float or None
+        The QPU time and the resource units that it would bill for all, where it says.
+    """
+
+    jobs: int = 0
+    checked: int = 0
+    seconds: float | None = 0.0
+    units: float | None = 0.0
 
 
 class Backend(BaseEstimator, ABC):
@@ -123,6 +145,16 @@ class Backend(BaseEstimator, ABC):
     def tariff(self) -> Tariff:
         """What the price of its device's time depends on, such as the bills so far."""
         return Tariff()
+
+    @property
+    def finding(self) -> "Finding | None":
+        """How a pilot or another job of the last day found its device, if one did."""
+        return None
+
+    @property
+    def loss(self) -> float:
+        """How many times its calibration's errors the device is expected to make."""
+        return REAL_LOSS
 
     def describe(self) -> str:
         """Say where and how circuits run, as in "ibm_fez at 1,024 shots a circuit".
@@ -230,7 +262,7 @@ class Backend(BaseEstimator, ABC):
         """
         if (device := self.calibration) is None or device.noise_model is not None:
             return None
-        return float(np.exp(-candidate_places(device, template)[2].min()))
+        return expected_signal(device, template, self.loss)
 
     def emulated(self, shots: int) -> "Backend | None":
         """Build a free rehearsal of this backend, with its noise and its corrections.
@@ -246,6 +278,52 @@ class Backend(BaseEstimator, ABC):
             None where its noise cannot be emulated.
         """
         return None
+
+    def rehearsals(self, shots: int) -> "list[Backend]":
+        """Build `emulated` for a few chips, which differ in the errors that no calibration shows.
+
+        Parameters
+        ----------
+        shots : int
+            For each circuit.
+
+        Returns
+        -------
+        list of Backend
+            `emulated` itself is first. It is alone if its model has no such errors.
+        """
+        if (first := self.emulated(shots)) is None:
+            return []
+        settings = first.get_params()
+        others = range(1, _CHIPS if settings.get("model") == "realistic" else 1)
+        return [first, *(clone(first).set_params(chip=settings["chip"] + n) for n in others)]
+
+    def pilot(self, side: Side) -> "Finding":
+        """Spend a few seconds on diagonal circuits, and fit `emulated` to what they show.
+
+        Parameters
+        ----------
+        side : Side
+            The circuit, with points to choose from.
+
+        Returns
+        -------
+        Finding
+        """
+        raise InputError(f"a pilot needs an IBM device, not {self.place}")
+
+    def dry_run(self, requests: Sequence[Request]) -> DryRun:
+        """Have the provider validate and price the jobs that are still to send, for free.
+
+        Parameters
+        ----------
+        requests : sequence of Request
+
+        Returns
+        -------
+        DryRun
+        """
+        raise InputError(f"a dry run needs an IBM device, not {self.place}")
 
     def with_shots(self, shots: int) -> "Backend":
         """Build the backend that follows the planner's advice.

@@ -32,12 +32,12 @@ class Workload:
         for number, batch in enumerate(batches):
             for request in batch:
                 groups[number, request.left.circuit, request.right is None].append(request)
-        self._parts = []
+        self._parts, loss = [], backend.loss
         for (_, circuit, _), group in groups.items():
             demand = Demand(group, [""])
             patches = pack(device, circuit, demand.outcome)[: backend.copies] if device else ()
             if device:
-                require_signal(demand, device)
+                require_signal(demand, device, loss)
             self._parts.append((len(demand.wanted), demand.pairs, patches))
         self.price = cache(self._price)
 

@@ -161,6 +161,20 @@ class MeasuringOptions(Group):
     readout: str | None = option(
         "METHOD", "A device's correction: exact, m3 or none.  [default: exact]"
     )
+    twirling: bool | None = typer.Option(
+        None, "--twirling/--no-twirling", help="Twirl a device's gates and readout.  [default: on]"
+    )
+    dynamical_decoupling: bool | None = typer.Option(
+        None, "--decoupling/--no-decoupling", help="Pulse a device's idle qubits.  [default: off]"
+    )
+    equalize: bool | None = typer.Option(
+        None, "--equalize/--raw", help="Correct a device's entries by its diagonal.  [default: on]"
+    )
+    rep_delay: float | None = option("S", "IBM: the rest between shots, such as 100e-6.")
+    model: str | None = option(
+        "NAME", "Emulator, Aer: realistic or calibration.  [default: realistic]", "--noise-model"
+    )
+    chip: int | None = option("N", "Emulator, Aer: which hidden errors to draw.  [default: 0]")
     repair: str | None = option(
         "METHOD", "floor, threshold, tikhonov, nearest or none.  [default: floor]"
     )

@@ -10,11 +10,12 @@ import typer
 from qkfail.cli import options
 from qkfail.cli.gram import gram_arguments
 from qkfail.cli.options import option, switch
-from qkfail.cli.output import columns, show_progress
+from qkfail.cli.output import columns, show_progress, watching
 from qkfail.errors import refuse
 
 if TYPE_CHECKING:
     from qkfail.backends import Price
+    from qkfail.backends.base import DryRun
     from qkfail.experiments.plan import PlannedRun, Recommendation
 
 _WIDTH = 100
@@ -26,6 +27,17 @@ class BudgetOptions(options.Group):
 
     seconds: float | None = option("N", "Of QPU time.")
     total_shots: float | None = option("N", "Of all circuits together.")
+
+
+class DeviceOptions(options.Group):
+    """Asking IBM, which needs an account"""
+
+    pilot: bool = switch(
+        "--pilot", "Spend about 4 s, under --max-seconds, to fit the emulator to today's chip."
+    )
+    dry_run: bool = switch(
+        "--dry-run", "Have IBM validate and price the jobs, for free. Flex and Premium plans."
+    )
 
 
 class AlignmentOptions(options.Group):
@@ -49,6 +61,7 @@ def plan(
     ] = None,
     *,
     budget: BudgetOptions,
+    device: DeviceOptions,
     kernel: options.KernelOptions,
     measure: options.MeasuringOptions,
     account: options.AccountOptions,
@@ -63,7 +76,7 @@ def plan(
     strains: options.StrainOptions,
     histories: options.HistoryOptions,
 ) -> None:
-    """Price a run on a device, and send nothing.
+    """Price a run on a device. Only --pilot spends anything.
 
     Write plan in place of gram or study, or plan --fit in place of fit, with the same options. The
     defaults are the open-hole data and ibm:fez:1024. A known device needs no account.
@@ -71,6 +84,7 @@ def plan(
     \b
     Examples:
       qkfail plan train.csv --scale --seconds 60
+      qkfail plan train.csv --scale --seconds 60 --pilot --max-seconds 600
       qkfail plan train.csv --scale --align --steps 100
       qkfail plan quick --backend ibm:kingston:512
       qkfail plan --fit histories.zip
@@ -90,9 +104,11 @@ def plan(
     elif command == "gram":
         refuse("a table", **study.given, label=label, group=group)
     if align:
-        refuse("an alignment", **budget.given, against=matrix.against)
+        refuse("an alignment", **budget.given, **device.given, against=matrix.against)
     else:
         refuse("anything but --align", **settings)
+    if device.dry_run:
+        refuse("a dry run, which checks one given scheme", **budget.given)
     if budget.seconds is not None:
         refuse("a budget in --seconds", total_shots=budget.total_shots)
 
@@ -110,6 +126,9 @@ def plan(
             with show_progress() as progress:
                 run = PlannedRun.of_study(subject, measuring, progress, **given)
 
+        if device.pilot:
+            with watching(run.backend.active_ledger):
+                run.pilot()
         if align:
             (one,), cost = run.matrices, run.price_of_alignment(**settings)
             parts = [
@@ -121,11 +140,17 @@ def plan(
             ]
         elif not budget.given:
             cost, remarks = run.price()
+            if device.dry_run:
+                remarks.insert(0, _dry_run(run.dry_run(), cost))
+            if len(errors := run.forecast()) > 1:
+                remarks.append(_expected(run, errors[0], (min(errors), max(errors))))
+            elif run.backend.finding is not None:
+                remarks.append(run.basis_of_errors())
             parts = [_subject(run), _price(run, cost), *map(_wrapped, remarks), _diagnostics(run)]
         else:
             found = run.fit_to_budget(**budget.given)
             changes = found.options | dict.fromkeys(budget.given)
-            changes |= {"fit": False, "out": out or _unused_name(command)}
+            changes |= {"fit": False, "pilot": False, "out": out or _unused_name(command)}
             line = options.command_line(context, [command, subject], **changes)
             parts = [_subject(run), _diagnostics(run), *_recommendation(run, found, line)]
     typer.echo("\n\n".join(filter(None, parts)))
@@ -159,6 +184,26 @@ def _price(run: "PlannedRun", cost: "Price") -> str:
     return f"Still to pay on {backend.describe()}\n{columns(rows, '<>')}"
 
 
+def _dry_run(found: "DryRun", cost: "Price") -> str:
+    if not found.jobs:
+        return "There was no job for a dry run."
+    text = f"IBM's dry run accepted a job of each size ({found.checked:,} of {found.jobs:,})"
+    figures = {"s of QPU time": found.seconds, "resource units": found.units}
+    if not (known := [f"{n:,.1f} {unit}" for unit, n in figures.items() if n is not None]):
+        return f"{text}, but gave no usage."
+    text += f", and puts the run at {', or '.join(known)}."
+    if (found.seconds or 0) > cost.pessimistic_seconds:
+        text += " That is over the pessimistic price: allow for it in --max-seconds."
+    return text
+
+
+def _expected(run: "PlannedRun", error: float, span: tuple[float, float]) -> str:
+    return (
+        f"The expected kernel error (root mean square) is {error:.4f}, and {span[0]:.4f} to "
+        f"{span[1]:.4f} over a few emulated chips. {run.basis_of_errors()}"
+    )
+
+
 def _diagnostics(run: "PlannedRun") -> str:
     lines = [_wrapped(sentence, "  - ") for sentence in run.diagnostics()]
     return "\n".join([f"Diagnostics of {run.largest.title}", *lines]) if lines else ""
@@ -174,16 +219,22 @@ def _recommendation(run: "PlannedRun", found: "Recommendation", command: str) ->
         amounts = each.shots, cost.shots, cost.seconds, cost.pessimistic_seconds
         cells = [f"{amount:,.0f}" if amount else "-" for amount in amounts]
         error = "-" if each.error is None else f"{each.error:.4f}"
-        rows.append(["*" * (each == best), each.scheme, *cells, error, each.note])
+        note = each.note.replace("max_error", "--max-error")
+        rows.append(["*" * (each == best), each.scheme, *cells, error, note])
     shown = rows if best.price.seconds else [row[:4] + row[6:] for row in rows]
     total = f"{found.price.shots:,} shots"
     if found.price.seconds:
         total += f" and {duration(found.price.seconds)} of QPU time"
         total += f" ({duration(found.price.pessimistic_seconds)} at worst)"
+    remarks = run.standing_remarks()
+    if best.error is not None and best.error_range is not None:
+        remarks.insert(0, _expected(run, best.error, best.error_range))
+    elif run.backend.finding is not None:
+        remarks.insert(0, run.basis_of_errors())
     return [
         f"Expected kernel error (root mean square) against cost, for {run.largest.title}\n"
         + columns(shown, "<<" + ">" * (len(shown[0]) - 3) + "<"),
-        *map(_wrapped, run.standing_remarks()),
+        *map(_wrapped, remarks),
         f"Recommended: {best.scheme} at {best.shots:,} shots, which takes {total}.\n  {command}",
     ]
 

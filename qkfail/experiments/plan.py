@@ -1,5 +1,6 @@
 """The matrices that a command would measure, what they cost, and how they would fit a budget."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -7,8 +8,9 @@ from typing import Any, Self
 from sklearn.base import clone
 
 from qkfail.backends import Backend, Price
+from qkfail.backends.base import DryRun
 from qkfail.checks import positive_number
-from qkfail.errors import BudgetError, InputError, SchemeError, prefixed
+from qkfail.errors import BudgetError, InputError, SchemeError, ServiceError, prefixed
 from qkfail.experiments.choices import SCHEME_OPTIONS, Measuring
 from qkfail.experiments.fitting.fit import prepare_fit
 from qkfail.experiments.fitting.source import Reading
@@ -17,7 +19,7 @@ from qkfail.experiments.matrices import Matrix, diagnostics_of, requests_of
 from qkfail.experiments.running.tasks import OnProgress
 from qkfail.experiments.studies.study import built_in_studies, outline_of, prepare_study
 from qkfail.kernels import QuantumKernel, parse_kernel, recommend
-from qkfail.kernels.budget.advice import Advice
+from qkfail.kernels.budget.advice import Advice, forecast
 from qkfail.learning.alignment.training import alignment_price
 
 DEFAULT_DEVICE = "ibm:fez"
@@ -104,6 +106,36 @@ class PlannedRun:
             reason = refusal.message(in_remedy={"max_error": "--max-error"})
             return price, [*remarks, f"The run would be refused: {reason}."]
         return price, remarks
+
+    def pilot(self) -> None:
+        """Send a pilot of the largest circuit, unless the ledger has today's."""
+        self.largest.kernel.pilot(self.largest.training)
+
+    def dry_run(self) -> DryRun:
+        """Have the provider check and price the jobs that are still to send."""
+        return self.backend.dry_run(requests_of(self.matrices))
+
+    def forecast(self) -> list[float]:
+        """Give the largest matrix's error on a few emulated chips, where that is quick."""
+        with suppress(InputError, ServiceError):  # the price says why a run would be refused
+            return forecast(self.largest.kernel, self.largest.training)
+        return []
+
+    def basis_of_errors(self) -> str:
+        """Say what the emulated errors rest on, and how far a real device may be from them."""
+        backend = self.backend
+        if (found := backend.finding) is not None:
+            basis = f"The emulator and the expected signal are fitted to {found}."
+        else:
+            basis = (
+                "The emulator follows a typical chip. A real one loses between half and double "
+                "as much to noise"
+            )
+            has_pilot = backend.is_paid and backend.is_timed
+            basis += ": --pilot narrows that, for a few seconds of QPU time." if has_pilot else "."
+        if not backend.suppression.twirling:
+            basis += " Without twirling, its errors can be several times the emulated ones."
+        return basis
 
     def price_of_alignment(self, **settings: Any) -> Price:
         """Price the training of the kernel on the real device."""

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from qkfail.backends import Backend, Price, Request, Shots, Side, Statevector
-from qkfail.backends.base import Recorder, as_backend
+from qkfail.backends.base import DryRun, Recorder, as_backend
+from qkfail.backends.ibm.pilot import Finding
 from qkfail.backends.paid.ledger import Ledger
 from qkfail.checks import as_points, one_of, positive_number, require_contrast
 from qkfail.circuits import Embedding, Template, as_embedding
@@ -216,6 +217,38 @@ class QuantumKernel(Kernel):
         Price
         """
         return self.active_backend.price(self.requests(X, Y))
+
+    def pilot(self, X: ArrayLike) -> Finding:
+        """Spend a few seconds on the device, so that rehearsals and advice follow today's chip.
+
+        It counts against the backend's budget. It is free if the ledger holds a twirled job of this
+        circuit from the last day.
+
+        Parameters
+        ----------
+        X : array-like of shape (points, features)
+
+        Returns
+        -------
+        Finding
+            What the diagonal circuits of some of these points showed.
+        """
+        points, backend = as_points(X), self._backend_with_room()
+        return backend.pilot(side_of(self.half(points.shape[1]), points, self._values()))
+
+    def dry_run(self, X: ArrayLike, Y: ArrayLike | None = None) -> DryRun:
+        """Have IBM validate and price what `kernel(X, Y)` still has to send. It is free.
+
+        Parameters
+        ----------
+        X, Y : array-like of shape (points, features)
+            Y is optional.
+
+        Returns
+        -------
+        DryRun
+        """
+        return self.active_backend.dry_run(self.requests(X, Y))
 
     def for_training(self, on_device: bool) -> Self:
         """Copy the kernel for alignment, whose batches are too small to gain from a scheme.

@@ -148,7 +148,25 @@ class Account:
         with suppress(ServiceError), self.guarded("close a batch"):
             batch.close()
 
-    def submit(self, mode: Any, pubs: Sequence[Any], shots: int, options: dict[str, Any]) -> str:
+    def require_mock(self, name: str) -> None:
+        """A dry run goes to the device's mock, which only some plans list."""
+        mock = "mock_" + name.partition("_")[2]
+        with self.guarded(f"look for {mock}"):
+            found = self._active().backends(mock, instance=self.instance, include_mocks=True)
+        if not found:
+            raise InputError(
+                f"this instance has no dry run for {name}: IBM offers it on the Flex, Premium and "
+                "On-Prem plans only. A large run checks its price with a small first job anyway"
+            )
+
+    def submit(
+        self,
+        mode: Any,
+        pubs: Sequence[Any],
+        shots: int,
+        options: dict[str, Any],
+        dry_run: bool = False,
+    ) -> str:
         """The job's id. After any `ServiceError` but `UnsentError`, there may be a job."""
         from qiskit_ibm_runtime.exceptions import IBMNotAuthorizedError
         from qiskit_ibm_runtime.executor_sampler import Sampler
@@ -156,7 +174,7 @@ class Account:
         self._active()
         _posts.set(posts := list[str]())
         try:
-            job_id = Sampler(mode, options).run(pubs, shots=shots).job_id()
+            job_id = Sampler(mode, options).run(pubs, shots=shots, dry_run=dry_run).job_id()
         except Exception as error:  # the client lets requests' and its decoders' errors through
             status = getattr(error.__context__, "status_code", -1)
             status = 401 if isinstance(error, IBMNotAuthorizedError) else status

@@ -1,11 +1,12 @@
 """The `IBM` backend."""
 
+import copy
 import json
 import logging
 import math
 import time
-from collections.abc import Collection, Sequence
-from contextlib import closing
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -15,13 +16,24 @@ from typing import Any
 
 import numpy as np
 
-from qkfail.backends.base import Backend
+from qkfail.backends.base import Backend, DryRun
+from qkfail.backends.devices.compilation import pack
 from qkfail.backends.devices.device import Device, load_device, retirement_notice
-from qkfail.backends.devices.jobs import MOST_TWIRLS, Suppression
+from qkfail.backends.devices.jobs import MOST_TWIRLS, JobSize, Suppression
 from qkfail.backends.devices.noise import Noise
 from qkfail.backends.devices.prices import Tariff
+from qkfail.backends.devices.signal import expected_signal
 from qkfail.backends.ibm import first_job
 from qkfail.backends.ibm.bills import billing_factor, telling_jobs
+from qkfail.backends.ibm.dry_run import Mock
+from qkfail.backends.ibm.pilot import (
+    PILOT_SHOTS,
+    Finding,
+    Pilot,
+    fit_to,
+    latest_finding,
+    latest_job,
+)
 from qkfail.backends.ibm.program import build_pubs, sampler_options
 from qkfail.backends.ibm.quote import (
     Quote,
@@ -35,18 +47,26 @@ from qkfail.backends.ibm.retries import Retries, awaiting_bills
 from qkfail.backends.ibm.sender import Arrays, Sender
 from qkfail.backends.ibm.tracker import Tracker, unknown_fate
 from qkfail.backends.mitigation.readout import METHODS
-from qkfail.backends.paid.base import PaidBackend
-from qkfail.backends.paid.demand import Demand, require_signal
+from qkfail.backends.paid.base import PaidBackend, digest
+from qkfail.backends.paid.checks import WIDEST
+from qkfail.backends.paid.demand import Demand, Source, require_real_angles, require_signal
 from qkfail.backends.paid.ledger import Ledger, Record
-from qkfail.backends.requests import Price, Request, Result
+from qkfail.backends.requests import Price, Request, Result, Side
 from qkfail.backends.simulators.bias import expected_bias
 from qkfail.backends.simulators.emulator import rehearsal_of
 from qkfail.checks import finite_number, one_of, positive_number, whole_number
-from qkfail.errors import InputError
+from qkfail.circuits import Template
+from qkfail.errors import InputError, PendingError, QkfailError, ServiceError
 from qkfail.limits import require_shots
 
 _HEADROOM = 1.5  # a job's time limit over its pessimistic price, where the budget allows
 _RECALIBRATION = 1.2  # today's calibration may fit fewer copies than the snapshot does
+_REFIT_SECONDS = 3600  # a fit takes a few seconds, and an alignment sends hundreds of jobs
+_UNTWIRLED = (
+    "Some results in the ledger were measured without twirling, so their errors may be several "
+    "times their error bars. They are used because they are paid for: twirling=True, or "
+    "--twirling, measures them again"
+)
 log = logging.getLogger(__name__)
 
 
@@ -165,13 +185,40 @@ class IBM(PaidBackend):
                 f"Prices follow the ledger's latest bills from {self.place}, which are {factor:g} "
                 "times what public bills suggest."
             )
+        if self.twirling is None and _has_plain_jobs(
+            demand.sources(self._ledger)[0] for demand in self._demands(requests)
+        ):
+            remarks.append(f"{_UNTWIRLED}.")
         if requests:
             remarks.append(budget_remark(price, self.max_seconds, self._ledger))
         return remarks
 
+    @property
+    def finding(self) -> Finding | None:
+        return latest_finding(self._ledger, self.place)
+
+    @property
+    def loss(self) -> float:
+        return super().loss if (found := self.finding) is None else found.loss
+
+    def expected_signal(self, template: Template) -> float | None:
+        if (found := self.finding) is None:
+            return super().expected_signal(template)
+        return expected_signal(found.calibration, template, found.loss)
+
     def emulated(self, shots: int) -> Backend:
+        return self._rehearsal(found.device if (found := self.finding) else self.calibration, shots)
+
+    def _rehearsal(self, device: Device, shots: int) -> Backend:
         return rehearsal_of(
-            self.calibration, shots, self.readout, packed=True, equalize=self.equalize
+            device,
+            shots,
+            self.readout,
+            packed=True,
+            equalize=self.equalize,
+            copies=self.copies,
+            twirling=self.suppression.twirling,
+            dynamical_decoupling=self.dynamical_decoupling,
         )
 
     def options_for(self, price: Price, seconds: float | None) -> dict[str, Any]:
@@ -196,35 +243,94 @@ class IBM(PaidBackend):
             self._headroom = min(_HEADROOM, room / price.pessimistic_seconds)
 
     def run(self, requests: Sequence[Request]) -> list[Result]:
-        demands, tracker = self._demands(requests), Tracker(self._ledger, self._service())
-        deadline = time.monotonic() + (math.inf if self.wait is None else self.wait)
-        ledger, retries, started = tracker.ledger, Retries(tracker.ledger), time.time()
+        demands, started = self._demands(requests), time.time()
+        supplied = self._supply(demands)
+        if self.twirling is None and _has_plain_jobs(supplied.values()):
+            self._provenance.warn_once(_UNTWIRLED)
+        answers = self._answers(demands, supplied, started, self.equalize)
+        self._learn_from(demands)
+        return [answers[request] for request in requests]
+
+    def pilot(self, side: Side) -> Finding:
+        ledger, circuit = self._ledger, side.circuit
+        if circuit.width > WIDEST:
+            raise InputError(
+                f"a pilot takes at most {WIDEST} qubits, since a wider circuit seldom reads all "
+                "zeros"
+            )
+        if (job := latest_job(ledger, self.place, circuit)) is None:
+            own = copy.copy(self).set_params(shots=PILOT_SHOTS, twirling=True)
+            setting = digest(circuit.fingerprint, self.place, "pilot")
+            patches = pack(self.calibration, circuit)[: own._options()["copies"]]
+            demand = Pilot(side, len(patches), setting)
+            require_real_angles(demand.pairs)
+            ((source, *_),) = own._supply([demand]).values()
+            if (job := latest_job(ledger, self.place, circuit)) is None:
+                raise ServiceError(
+                    f"pilot {source.record.name} kept no signal on any patch of {self.place}, or "
+                    "waited there for days, and no other is sent today",
+                    "use a shallower or narrower circuit, or another device",
+                )
+        return self._fit_to(job, circuit)
+
+    def dry_run(self, requests: Sequence[Request]) -> DryRun:
+        if not (missing := self._missing(self._demands(requests))):
+            return DryRun()
+        account = Tracker(self._ledger, self._service()).account(self.instance)
+        backend = account.backend(self.place)
+        account.require_mock(self.place)
+        quotes = self._quotes(missing, self._ledger, load_device(backend))
+        return Mock(account, backend, self._sampler_options).run(quotes, self._deadline())
+
+    def _supply(self, demands: Collection[Demand]) -> dict[Demand, list[Source]]:
+        """Send and collect jobs, until finished ones hold every measurement."""
+        tracker, deadline = Tracker(self._ledger, self._service()), self._deadline()
+        ledger, retries = tracker.ledger, Retries(tracker.ledger)
         while True:
             found = {demand: demand.sources(ledger) for demand in demands}
             missing = {demand: measurements for demand, (_, measurements) in found.items()}
             records = [source.record for sources, _ in found.values() for source in sources]
+            is_short = any(map(len, missing.values()))
+            firsts = first_job.unchecked(demands, ledger) if is_short else []
             if unbilled := awaiting_bills(_failures(missing, ledger)):
                 retries.note_waiting(unbilled)
                 tracker.wait_for_bills(unbilled, deadline)
-            elif any(r.is_unknown for r in records):
+            elif (is_short and not firsts) or any(r.is_unknown for r in records + firsts):
                 self._send_missing(list(demands), tracker, retries)
-            elif any(map(len, missing.values())):
-                if not (firsts := first_job.unchecked(demands, ledger)):
-                    self._send_missing(list(demands), tracker, retries)
-                elif waiting := {record.tag for record in firsts if record.is_open}:
-                    retries.note_waiting(waiting)
-                    first_job.wait(waiting, partial(_wait, tracker, deadline=deadline))
-                else:
-                    retries.forgive_round()
-                    first_job.check(firsts, tracker)
-            elif waiting := {record.tag for record in records if record.is_open}:
+            elif waiting := {record.tag for record in firsts or records if record.is_open}:
                 retries.note_waiting(waiting)
-                _wait(tracker, waiting, deadline)
+                _wait(tracker, waiting, deadline, is_first=bool(firsts))
+            elif firsts:
+                retries.forgive_round()
+                self._learn_from(demands)
+                first_job.check(firsts, tracker)
             else:
-                break
-        supplied = {demand: sources for demand, (sources, _) in found.items()}
-        answers = self._answers(demands, supplied, started, self.equalize)
-        return [answers[request] for request in requests]
+                return {demand: sources for demand, (sources, _) in found.items()}
+
+    def _deadline(self) -> float:
+        return time.monotonic() + (math.inf if self.wait is None else self.wait)
+
+    def _learn_from(self, demands: Collection[Demand]) -> None:
+        """Fit the emulator to the checks of a job, unless it has a fit that is about as new."""
+        if not self.suppression.twirling:
+            return
+        since = known.sent_at + _REFIT_SECONDS if (known := self.finding) else 0
+        circuits = (demand.pairs.circuit for demand in demands if not demand.pairs.is_alone)
+        for circuit in sorted(circuits, key=lambda each: -len(each.gates)):
+            if job := latest_job(self._ledger, self.place, circuit, since):
+                with suppress(QkfailError):  # the results matter more, and may be read offline
+                    self._fit_to(job, circuit)
+                return
+
+    def _fit_to(self, job: Record, circuit: Template) -> Finding:
+        def rehearsal(device: Device) -> Backend:
+            raw = {"shots": None, "readout": "exact", "equalize": False, "twirling": True}
+            return self._rehearsal(device, 1).set_params(**raw)
+
+        return fit_to(job, self._ledger, circuit, lambda: self.calibration, rehearsal)
+
+    def _sampler_options(self, size: JobSize) -> dict[str, Any]:
+        return sampler_options(size, self.suppression.decoupling, self.rep_delay)
 
     def _price(self, demands: Collection[Demand], ledger: Ledger) -> Price:
         if not (missing := self._missing(demands, ledger)):
@@ -249,13 +355,15 @@ class IBM(PaidBackend):
             failures = _failures(missing, ledger)
             if not any(map(len, missing.values())) or awaiting_bills(failures):
                 return
-            if first_job.unchecked(demands, ledger):  # another process may have sent it just now
+            if firsts := first_job.unchecked(demands, ledger):  # as another process may have sent
+                if unknown := [record for record in firsts if record.is_unknown]:
+                    raise unknown_fate(unknown[0], ledger)
                 return
             retries.require_allowed(failures)
             backend = account.backend(self.place)
             quotes = self._quotes(missing, ledger, device := load_device(backend))
             for quote in quotes:
-                require_signal(quote.demand, device)
+                require_signal(quote.demand, device, self.loss)
             price = price_of(quotes)
             room = require_budget(price, self.max_seconds, ledger, self.shots)
             require_quota(price, account, ledger, self.place, self.shots)
@@ -296,11 +404,14 @@ class IBM(PaidBackend):
             )
             arrays = notes | {"plan": vars(plan)}
             if job.is_first:
-                arrays |= first_job.marks(self.expected_signal(demand.pairs.circuit))
+                signal = expected_signal(device, demand.pairs.circuit, self.loss, demand.outcome)
+                arrays |= first_job.marks(signal)
             pubs_for = partial(build_pubs, plan, quote.patches, size, target)
-            sampler = sampler_options(size, self.suppression.decoupling, self.rep_delay)
             # IBM would refuse the rest as too large too, and the rest of a run awaits its first.
-            if not sender.send(draft, arrays, pubs_for, sampler) or job.is_first:
+            if (
+                not sender.send(draft, arrays, pubs_for, self._sampler_options(size))
+                or job.is_first
+            ):
                 return
 
     def _quotes(
@@ -370,13 +481,21 @@ class IBM(PaidBackend):
         return [options, *(options | {"randomizations": count} for count in counts)]
 
 
-def _wait(tracker: Tracker, tags: set[str], deadline: float) -> None:
+def _wait(tracker: Tracker, tags: set[str], deadline: float, is_first: bool) -> None:
     try:
         tracker.wait(tags, deadline)
+    except PendingError as pending:
+        raise first_job.pending() if is_first else pending from None
     except KeyboardInterrupt:
         cancel = tracker.ledger.command("cancel", "--all")
         log.warning("Your jobs are still at IBM: run again to collect them, or %s", cancel)
         raise
+
+
+def _has_plain_jobs(sources: Iterable[list[Source]]) -> bool:
+    """A job of one shot cannot be twirled, so it does not count."""
+    jobs = (source.record for own in sources for source in own)
+    return any(job.shots > 1 and not job.is_twirled for job in jobs)
 
 
 def _failures(missing: dict[Demand, np.ndarray], ledger: Ledger) -> list[Record]:

@@ -1,6 +1,5 @@
 """What the ledger's own bills say about the price of a device's time."""
 
-import json
 import time
 from statistics import median_high
 
@@ -26,7 +25,7 @@ def telling_jobs(ledger: Ledger, device: str, is_twirled: bool) -> list[Record]:
         and record.tag in priced
         and record.sent_at > since
         and (record.expected_seconds >= TELLING_SECONDS or record.tag in firsts)
-        and (json.loads(record.options)["randomizations"] > 1) == is_twirled
+        and record.is_twirled == is_twirled
     ][-_LATEST:]
 
 

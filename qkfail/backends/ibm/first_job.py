@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -16,9 +16,9 @@ _LEAST_SIGNAL = 0.25  # of the expected one. The run's noise would be about thre
 log = logging.getLogger(__name__)
 
 
-def marks(expected_signal: float | None) -> dict[str, dict[str, Any]]:
+def marks(expected_signal: float) -> dict[str, dict[str, Any]]:
     """The arrays that the ledger keeps with such a job."""
-    return {"first": {"signal": expected_signal or 0.0}, "unchecked": {}}
+    return {"first": {"signal": expected_signal}, "unchecked": {}}
 
 
 def unchecked(demands: Collection[Demand], ledger: Ledger) -> list[Record]:
@@ -30,16 +30,12 @@ def unchecked(demands: Collection[Demand], ledger: Ledger) -> list[Record]:
     return [record for record in jobs if record.is_open or record.state == "done"]
 
 
-def wait(tags: set[str], waiter: Callable[[set[str]], None]) -> None:
-    """Wait as for any job, but say that more is to come."""
-    try:
-        waiter(tags)
-    except PendingError:
-        raise PendingError(
-            "the run's small first job is still at IBM, and the rest is sent only after its bill "
-            "and its signal are checked",
-            "run the same command again to go on",
-        ) from None
+def pending() -> PendingError:
+    return PendingError(
+        "the run's small first job is still at IBM, and the rest is sent only after its bill and "
+        "its signal are checked",
+        "run the same command again to go on",
+    )
 
 
 def check(jobs: list[Record], tracker: Tracker) -> None:

@@ -16,7 +16,7 @@ from qkfail.backends.paid.ledger import Record
 from qkfail.errors import BudgetError, ServiceError
 
 Arrays = dict[str, dict[str, Any]]  # by the names that `Ledger.arrays` reads them with
-_RATE_LIMIT_ATTEMPTS = 6  # half a minute apart; the service takes five jobs a minute
+RATE_LIMIT_ATTEMPTS = 6  # half a minute apart; the service takes five jobs a minute
 _ATTEMPTS = 3  # of a submission that does not leave this machine
 _SAFE, _RESUME = "Jobs already sent are safe", "run the same command again to resume"
 log = logging.getLogger(__name__)
@@ -106,7 +106,7 @@ class Sender:
 
     def _prepare_retry(self, refusal: RefusedError, count: int) -> None:
         """Raises unless another try may succeed. `count` is of the refusals of this kind."""
-        if refusal.status == 429 and count < _RATE_LIMIT_ATTEMPTS:
+        if refusal.status == 429 and count < RATE_LIMIT_ATTEMPTS:
             return  # the search for the job has been the pause
         if refusal.status == 409 and not self._account.quota().left:
             raise BudgetError(f"the instance's QPU time is spent. {_SAFE}", _RESUME) from None

@@ -198,7 +198,7 @@ class Tracker:
             The `time.monotonic` at which `PendingError` is raised.
         """
         self._require_accounts(tags)
-        intervals, failures, reported, polls = _intervals(), 0, None, 0
+        pauses, failures, reported, polls = intervals(), 0, None, 0
         while True:
             problems = self.poll(self.ledger.with_tags(tags))
             records = self.ledger.with_tags(tags)
@@ -223,7 +223,7 @@ class Tracker:
                     waiting,
                     len(records),
                 )
-            pause(max(min(next(intervals), deadline - time.monotonic()), 0))
+            pause(max(min(next(pauses), deadline - time.monotonic()), 0))
             reported = waiting
 
     def wait_for_bills(self, tags: Collection[str], deadline: float) -> None:
@@ -236,7 +236,7 @@ class Tracker:
         """
         self._require_accounts(tags)
         log.info("Waiting for the bill of a failed job, before its pairs are sent again")
-        for interval in islice(_intervals(), _BILL_POLLS):
+        for interval in islice(intervals(), _BILL_POLLS):
             self.poll(self.ledger.with_tags(tags))
             if not (waiting := [r for r in self.ledger.with_tags(tags) if not r.is_billed]):
                 return
@@ -359,7 +359,7 @@ class Tracker:
         self.ledger.update(record, notice, state=state, finished_at=time.time(), error=error)
 
 
-def _intervals() -> Iterator[float]:
+def intervals() -> Iterator[float]:
     interval = 0.2
     while True:
         yield interval

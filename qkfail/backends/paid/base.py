@@ -90,7 +90,7 @@ class PaidBackend(Backend):
         for (circuit, alone), group in groups.items():
             if self.readout == "m3" and circuit.width > 62:
                 raise InputError("{argument} m3 takes at most 62 qubits", "use exact", "readout")
-            settings = [_digest(circuit.fingerprint, each, *["alone"] * alone) for each in accepted]
+            settings = [digest(circuit.fingerprint, each, *["alone"] * alone) for each in accepted]
             demand = Demand(group, settings, self._measures_lone_diagonals)
             require_real_angles(demand.pairs)
             demands[demand] = group
@@ -120,5 +120,5 @@ class PaidBackend(Backend):
         return answers
 
 
-def _digest(*setting: object) -> str:
+def digest(*setting: object) -> str:
     return hashlib.sha256(json.dumps(setting, sort_keys=True).encode()).hexdigest()

@@ -7,9 +7,9 @@ from operator import add
 
 import numpy as np
 
-from qkfail.backends.devices.compilation import candidate_places
 from qkfail.backends.devices.device import Device
 from qkfail.backends.devices.jobs import JobPlan
+from qkfail.backends.devices.signal import REAL_LOSS, expected_signal
 from qkfail.backends.paid.ledger import Ledger, Record
 from qkfail.backends.paid.outcomes import estimates
 from qkfail.backends.paid.provenance import Conditions, conditions_of
@@ -140,9 +140,9 @@ def require_real_angles(pairs: Pairs) -> None:
     Expressions(list(angles.values()), pairs.circuit.parameters)(pairs.rows)
 
 
-def require_signal(demand: Demand, device: Device) -> None:
-    """Refuse a circuit that the calibration already shows to be lost in noise."""
-    clean = np.exp(-candidate_places(device, demand.pairs.circuit, demand.outcome)[2].min())
+def require_signal(demand: Demand, device: Device, loss: float = REAL_LOSS) -> None:
+    """Refuse a circuit that would be lost in noise, at `loss` times the calibration's errors."""
+    clean = expected_signal(device, demand.pairs.circuit, loss, demand.outcome)
     if clean < _MIN_CLEAN_SHOTS and demand.outcomes == {"zero"}:
         raise InputError(
             f"only {clean:.2g} of this circuit's shots would be free of errors on {device.name}, "

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import math
 import os
 import re
@@ -84,6 +85,10 @@ class Record:
     def is_timed(self) -> bool:
         """Whether it is IBM's, and counts in seconds. Any other job counts in shots."""
         return self.cap_seconds > 0
+
+    @property
+    def is_twirled(self) -> bool:
+        return bool(json.loads(self.options).get("randomizations", 1) > 1)
 
     @property
     def executions(self) -> int:
@@ -317,6 +322,18 @@ class Ledger:
         with self._transaction("IMMEDIATE") as database:
             if database.execute(query, changes | {"tag": record.tag, "was": record.state}).rowcount:
                 _insert(database, record.tag, arrays or {})
+
+    def attach(self, record: Record, name: str, arrays: dict[str, Any]) -> None:
+        """Store arrays with a job, in place of any of that name.
+
+        Parameters
+        ----------
+        record : Record
+        name : str
+        arrays : dict of array-like
+        """
+        with self._transaction("IMMEDIATE") as database:
+            _insert(database, record.tag, {name: arrays})
 
     def remove(self, record: Record) -> None:
         """Forget a job that the service refused.

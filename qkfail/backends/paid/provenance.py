@@ -71,6 +71,10 @@ class Provenance:
             level = logging.WARNING if is_old else logging.INFO  # by default only warnings show
             log.log(level, "Reusing results from the ledger, of jobs sent %s", dates)
 
+    def warn_once(self, message: str) -> None:
+        if self._is_new(message):
+            log.warning(message)
+
     def warn_of_drift(self, jobs: Sequence[Conditions]) -> None:
         """Compare each with the circuit's first job, so new rows meet their training matrix too."""
         for job in jobs:

@@ -25,6 +25,7 @@ _COMPARED, _HELD_OUT, _POOL = 400, 200, 2500  # points, at most
 _FOLDS = 5
 _MARGIN = 0.85  # of a scheme's own limit, since the real run has other noise
 _MAX_EMULATED_WIDTH = 6  # a qubit more takes four times as long
+_MAX_FORECAST_WIDTH, _FORECAST_COMPARED = 4, 100  # which take a second or two
 _UNREHEARSED_SHOTS = 64  # the fewest shots to advise for a scheme that was not tried
 # The search for a budget that would do: the steps that raise it, and those that then bisect.
 _WIDENINGS, _NARROWINGS = 10, 3
@@ -46,6 +47,9 @@ class Candidate:
         The root mean square error in a trial, against the exact kernel.
     note : str
         Why it was refused, or how its trial fell short of a full rehearsal.
+    error_range : tuple of float, or None
+        The least and the greatest error on a few emulated chips, which differ in the errors that
+        no calibration shows. Only the best candidate has it.
 
     Examples
     --------
@@ -58,6 +62,7 @@ class Candidate:
     price: Price
     error: float | None = None
     note: str = ""
+    error_range: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -95,8 +100,8 @@ def recommend(
 ) -> Advice:
     """Find the scheme and the shots with the least kernel error for a budget. Nothing is spent.
 
-    Prices ignore what a ledger already holds, so the advice stays the same once part of it is paid
-    for.
+    Prices ignore the results that a ledger holds, so paying for part of a run does not change its
+    shots. They do follow its bills, and errors follow `backend.finding` where there is one.
 
     Parameters
     ----------
@@ -130,9 +135,24 @@ def recommend(
     candidates, best = planner.compare(budget)
     if best is None:
         raise planner.refusal(budget, candidates)
+    candidates[candidates.index(best)] = best = planner.with_range(best)
     backend = kernel.active_backend.with_shots(best.shots)
     ready = clone(kernel).set_params(scheme=parse_scheme(best.scheme), backend=backend)
     return Advice(tuple(candidates), best, ready)
+
+
+def forecast(kernel: QuantumKernel, X: np.ndarray) -> list[float]:
+    """The errors of a kernel as it stands, on a few emulated chips.
+
+    Empty unless its scheme estimates the fidelity, and its circuit is narrow enough to be quick.
+    """
+    backend, scheme = kernel.active_backend, kernel.active_scheme
+    side = clone(kernel).set_params(backend=Shots(), scheme=None).side(X)
+    is_quick = side.circuit.width <= _MAX_FORECAST_WIDTH and len(distinct_rows(X)[0]) >= 3
+    if not (is_quick and backend.shots and scheme.estimates_fidelity):
+        return []
+    trials = Trials(side, None, _FORECAST_COMPARED)
+    return [trials.errors(scheme, chip)[0] for chip in backend.rehearsals(backend.shots)]
 
 
 class _Planner:
@@ -198,6 +218,17 @@ class _Planner:
                     best, least = tried, tried.error
         others = (c for n, c in found.items() if n in self._others and self._fits(c, budget))
         return [*found.values()], best or next(others, None)
+
+    def with_range(self, best: Candidate) -> Candidate:
+        if not (self._trials and self._is_emulated and best.error is not None):
+            return best
+        scheme, errors = parse_scheme(best.scheme), [best.error]
+        for chip in self._backend.rehearsals(best.shots)[1:]:
+            try:
+                errors.append(self._trials.errors(scheme, chip)[0])
+            except InputError as refusal:
+                return replace(best, note=f"refused on another chip: {refusal.cause}")
+        return replace(best, error_range=(min(errors), max(errors))) if errors[1:] else best
 
     def refusal(self, budget: float, candidates: list[Candidate]) -> InputError:
         """The error for too small a budget. It names one that works, at most a fifth too high."""
@@ -294,29 +325,33 @@ class Trials:
     A scheme chooses its centres from a pool, and is judged on part of it and on held-out rows.
     """
 
-    def __init__(self, points: Side, new: Side | None) -> None:
-        self._new = new
+    def __init__(self, points: Side, new: Side | None, compared: int = _COMPARED) -> None:
+        self._new, self._compared = new, compared
         rows = np.random.default_rng(0).permutation(distinct_rows(points.values)[0])
         self._points, self._held = replace(points, values=rows), _held_out(len(rows))
-        states = Statevector().states(_rows(self._points, slice(self._held + _COMPARED)))
+        states = Statevector().states(_rows(self._points, slice(self._held + compared)))
         self._exact = Statevector().fidelities(states, states[self._held :])
         self._spread = float(self._exact.std())
 
-    def error(self, scheme: Scheme, backend: Backend) -> float:
-        """The root mean square error. Raises `InputError` where the scheme would not serve."""
+    def errors(self, scheme: Scheme, backend: Backend) -> tuple[float, float]:
+        """The root mean square error, and the one that the scheme reports."""
         unseen, pool = self._fold(0)
-        trial = scheme.trial_plan(pool, _COMPARED, len(self._points))
+        trial = scheme.trial_plan(pool, self._compared, len(self._points))
         scheme, training, requests = trial.scheme, trial.training, trial.requests
         shots = min(round((backend.shots or 0) * trial.shot_factor), MAX_SHOTS)
         backend = clone(backend).set_params(shots=shots)
         results = backend.run(requests + scheme.plan_rows(training, unseen))
         fitted = scheme.fit(training, results[: len(requests)])
         rows = fitted.transform(unseen, results[len(requests) :]).values
-        measured = np.vstack([rows, fitted.entries.values[:_COMPARED]])[:, :_COMPARED]
-        error = float(np.sqrt(np.mean((measured - self._exact) ** 2)))
-        if (limit := scheme.max_error) and fitted.error > _MARGIN * limit:
+        measured = np.vstack([rows, fitted.entries.values[: self._compared]])[:, : self._compared]
+        return float(np.sqrt(np.mean((measured - self._exact) ** 2))), fitted.error
+
+    def error(self, scheme: Scheme, backend: Backend) -> float:
+        """The root mean square error. Raises `InputError` where the scheme would not serve."""
+        error, reported = self.errors(scheme, backend)
+        if (limit := scheme.max_error) and reported > _MARGIN * limit:
             raise SchemeError(
-                f"its error of {fitted.error:.3f} is so near its limit of {limit} that a run "
+                f"its error of {reported:.3f} is so near its limit of {limit} that a run "
                 "could be refused"
             )
         if error > self._spread / 2:

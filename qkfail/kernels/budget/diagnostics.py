@@ -36,7 +36,7 @@ class Diagnostics:
     shots : int or None
         The backend's.
     signal : float or None
-        The share of shots without an error, if a calibration tells it.
+        The share of shots without an error, as the backend's `expected_signal` predicts it.
     points : int
         In the simulated sample.
     mean, spread : float or None
@@ -106,12 +106,12 @@ class Diagnostics:
         if self.signal is None:
             return []
         facts = (
-            f"By the device's calibration, {100 * self.signal:.2g}% of a pair's shots are free of "
-            "errors on its best qubits"
+            f"About {100 * self.signal:.2g}% of a pair's shots should be free of errors on the "
+            "device's best qubits"
         )
         if self.signal < _WEAK_SIGNAL:
             return [f"{facts}, which leaves little: use a smaller circuit, or {_WIDE_SCHEMES}."]
-        return [f"{facts}. A real run keeps fewer."]
+        return [f"{facts}."]
 
     def _on_shots(self) -> list[str]:
         if self.shots_needed is None:

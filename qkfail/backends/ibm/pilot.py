@@ -1,0 +1,202 @@
+"""Fit the emulator to today's chip, from the diagonal circuits of a pilot or of any recent job."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qkfail.backends.base import Backend
+from qkfail.backends.devices.compilation import pack
+from qkfail.backends.devices.device import DEAD, Calibration, Device
+from qkfail.backends.devices.noise import calibrated_readout
+from qkfail.backends.devices.signal import REAL_LOSS, calibrated_loss
+from qkfail.backends.paid.checks import Reading, readings_of
+from qkfail.backends.paid.demand import Demand, Source
+from qkfail.backends.paid.ledger import Ledger, Record
+from qkfail.backends.requests import Request, Side
+from qkfail.circuits import Template
+
+PILOT_SHOTS = 512
+_CIRCUITS = 6  # on each patch; with the job's own checks they are eight
+_DAY = 86_400  # a device is calibrated about daily
+_LONGEST_QUEUE = 2 * _DAY
+_WIDEST_FITTED = 6  # qubits; emulating one more takes four times as long
+_FACTORS = 0.05, 20.0
+_STEPS, _TOLERANCE = 4, 0.02  # of the fit; the second is a share of the loss
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How a recent job found its device.
+
+    Attributes
+    ----------
+    job : str
+        As `qkfail jobs` calls it.
+    sent_at : float
+        In Unix seconds.
+    diagonal : float
+        The geometric mean of its patches' diagonal circuits, corrected for readout alone.
+    loss : float
+        The logarithm of their signal, over the one that the calibration predicts.
+    gate_factor, readout_factor : float
+        On the calibration's errors, with which the emulator's realistic model matches the job.
+    calibration : Device
+        The one that these figures refer to.
+    """
+
+    job: str
+    sent_at: float
+    diagonal: float
+    loss: float
+    gate_factor: float
+    readout_factor: float
+    calibration: Device
+
+    @property
+    def device(self) -> Device:
+        """The calibration with the two factors in it, for an `Emulator`."""
+        gates = {
+            (name, qubits): gate._replace(error=min(gate.error * self.gate_factor, DEAD / 2))
+            if len(qubits) == 2 and gate.error < DEAD
+            else gate
+            for (name, qubits), gate in self.calibration.gates.items()
+        }
+        rates = self.calibration.readout  # no working qubit may become unreadable
+        readout = np.minimum(rates * self.readout_factor, np.maximum(rates, 0.2))
+        return replace(self.calibration, gates=gates, readout=readout)
+
+    def __str__(self) -> str:
+        minutes = (time.time() - self.sent_at) / 60
+        age = f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.0f} hours"
+        return (
+            f"job {self.job}, sent {age} ago, whose diagonal circuits kept {self.diagonal:.0%} and "
+            f"lost {self.loss:.1f} times what the calibration says"
+        )
+
+
+class Pilot(Demand):
+    """Diagonal circuits on every patch. Any pilot of the last day will do, whatever its points."""
+
+    def __init__(self, side: Side, patches: int, setting: str) -> None:
+        side = _spread_over(side, _CIRCUITS * patches)
+        super().__init__([Request(side, side, paired=True)], [setting], always_measures=True)
+
+    def sources(self, ledger: Ledger) -> tuple[list[Source], np.ndarray]:
+        jobs = [job for job in self.records(ledger) if job.is_open or _is_todays(job)]
+        nothing = np.empty(0, dtype=int)
+        return [Source(job, nothing) for job in jobs], nothing if jobs else self.wanted
+
+
+def latest_finding(ledger: Ledger, device: str) -> Finding | None:
+    """The last fit that was made for a device, unless its job is stale."""
+    if not (tags := list(ledger.tags_with("finding"))):
+        return None
+    jobs = {job.tag: job for job in _usable(ledger, device)}
+    return next((_read(ledger, jobs[tag]) for tag in reversed(tags) if tag in jobs), None)
+
+
+def latest_job(ledger: Ledger, device: str, circuit: Template, since: float = 0) -> Record | None:
+    """The last job of a circuit whose checks can be fitted, if it was sent after `since`."""
+    for job in reversed(_usable(ledger, device)):
+        is_ours = json.loads(job.options)["circuit"] == circuit.fingerprint
+        if is_ours and job.sent_at > since and readings_of(job, ledger):
+            return job
+    return None
+
+
+def fit_to(
+    job: Record,
+    ledger: Ledger,
+    circuit: Template,
+    calibration: Callable[[], Device],
+    rehearsal: Callable[[Device], Backend],
+) -> Finding:
+    """Make a job's finding the device's latest. `rehearsal` gives a device's raw expectations."""
+    if job.tag in ledger.tags_with("finding"):
+        finding = _read(ledger, job)
+    else:
+        finding = _fitted(job, readings_of(job, ledger), circuit, calibration(), rehearsal)
+    device = finding.calibration
+    gates = [[name, qubits, *gate] for (name, qubits), gate in device.gates.items()]
+    figures = [finding.diagonal, finding.loss, finding.gate_factor, finding.readout_factor]
+    text = json.dumps([device.name, device.basis, gates])
+    arrays = {"figures": figures, "gates": np.frombuffer(text.encode(), np.uint8)}
+    arrays |= {"t1": device.t1, "t2": device.t2, "readout": device.readout}
+    ledger.attach(job, "finding", arrays)
+    return finding
+
+
+def _read(ledger: Ledger, job: Record) -> Finding:
+    arrays = ledger.arrays(job.tag, "finding")
+    name, basis, listed = json.loads(arrays["gates"].tobytes())
+    gates = {(gate, tuple(qubits)): Calibration(*numbers) for gate, qubits, *numbers in listed}
+    device = Device(name, tuple(basis), gates, arrays["t1"], arrays["t2"], arrays["readout"])
+    diagonal, loss, gate_factor, readout_factor = arrays["figures"].tolist()
+    return Finding(job.name, job.sent_at, diagonal, loss, gate_factor, readout_factor, device)
+
+
+def _fitted(
+    job: Record,
+    readings: Sequence[Reading],
+    circuit: Template,
+    device: Device,
+    rehearsal: Callable[[Device], Backend],
+) -> Finding:
+    """One factor on two-qubit errors, with which the emulator matches the mean logarithm."""
+    patches = pack(device, circuit)[: len(readings)]
+    calibrated = float(np.mean([calibrated_loss(patch, device) for patch in patches]))
+    loss = _mean_loss([reading.raw_signal for reading in readings]) / max(calibrated, 1e-6)
+    wanted = _mean_loss([reading.diagonal for reading in readings])
+    misread = np.mean([reading.misread for reading in readings])
+    listed = np.mean([device.readout[list(patch.qubits)].mean() for patch in patches])
+    # The realistic model is centred on the loss of a typical device.
+    factor = float(np.clip(loss / REAL_LOSS, *_FACTORS))
+    readout = float(calibrated_readout(np.asarray(misread)) / max(listed, 1e-6))
+    finding = Finding(job.name, job.sent_at, math.exp(-wanted), loss, factor, readout, device)
+    if circuit.width > _WIDEST_FITTED:
+        return finding
+
+    rows = np.concatenate([reading.rows[:2] for reading in readings])
+    side, last = _spread_over(Side(circuit, rows), 2 * len(readings)), (0.0, 0.0)
+    for _ in range(_STEPS):  # by secants: the loss is nearly linear in the factor
+        (diagonal,) = rehearsal(finding.device).run([Request(side, side, paired=True)])
+        found = _mean_loss(diagonal.mean)
+        if abs(found - wanted) <= _TOLERANCE * wanted or factor == last[0]:
+            break
+        if (slope := (found - last[1]) / (factor - last[0])) <= 0:  # no two-qubit gate matters
+            break
+        last, factor = (factor, found), float(np.clip(factor + (wanted - found) / slope, *_FACTORS))
+        finding = replace(finding, gate_factor=factor)
+    return finding
+
+
+def _mean_loss(signals: Sequence[float] | np.ndarray) -> float:
+    return float(-np.log(np.clip(signals, 1e-6, None)).mean().clip(max=0))
+
+
+def _spread_over(side: Side, count: int) -> Side:
+    """`count` of the rows. Those that must repeat are nudged, since equal ones would run once."""
+    rows = np.unique(side.values, axis=0)
+    laps, picks = np.divmod(np.arange(count), len(rows))
+    chosen = np.random.default_rng(0).permutation(rows)[picks]
+    return replace(side, values=chosen * (1 - 1e-9 * laps[:, None]) + 1e-12 * laps[:, None])
+
+
+def _usable(ledger: Ledger, device: str) -> list[Record]:
+    """Today's twirled jobs. A plain one has coherent errors that its diagonal does not show."""
+    return [
+        job
+        for job in ledger.records()
+        if job.device == device
+        and _is_todays(job)
+        and job.sent_at > time.time() - _DAY - _LONGEST_QUEUE
+        and job.is_twirled
+    ]
+
+
+def _is_todays(job: Record) -> bool:
+    return job.state == "done" and (job.finished_at or 0) > time.time() - _DAY
