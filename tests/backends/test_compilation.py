@@ -16,10 +16,12 @@ from qkfail import HE2, IQP, ZZ, Product, QuantumKernel
 from qkfail.backends import Aer, Emulator, parse_backend
 from qkfail.backends.devices.compilation import compile_for
 from qkfail.backends.devices.device import load_device
+from qkfail.backends.devices.routing import layers
 from qkfail.circuits.template import Template, bound, with_basis_change, without_cancelling_gates
 from qkfail.errors import InputError
 
 X = np.random.default_rng(0).uniform(0, 3, (2, 3))
+RAW = {"model": "calibration", "equalize": False}
 
 
 def compiled_for(device, embedding):
@@ -63,8 +65,8 @@ def one_way_chip(gates):
 def test_any_universal_set_of_gates_is_compiled_to_and_simulated(gates):
     device, embedding = one_way_chip(gates), IQP(3, 1)
     assert_right_and_runnable(device, embedding)
-    emulated = QuantumKernel(embedding, Emulator(device, None)).estimate(X).measured
-    sampled = QuantumKernel(embedding, Aer(device, 10**6, seed=0)).estimate(X)
+    emulated = QuantumKernel(embedding, Emulator(device, None, **RAW)).estimate(X).measured
+    sampled = QuantumKernel(embedding, Aer(device, 10**6, seed=0, **RAW)).estimate(X)
     assert (np.abs(sampled.measured - emulated) < 4 * sampled.stderr).all()
     assert 0.5 < emulated[0, 0] < 1 - 20 * sampled.stderr[0, 0]  # so the noise was compared
     packed = QuantumKernel(embedding, Emulator(device, None, packed=True))(X)
@@ -185,6 +187,27 @@ def test_a_template_with_its_closing_gates_is_exact(embedding, outcome):
     assert_outcome_is_exact(load_device("fez"), embedding.template(3), outcome)
 
 
+def test_a_cx_that_is_left_out_of_the_start_mixes_the_bits():
+    circuit = QuantumCircuit(2)
+    circuit.h([0, 1])
+    circuit.cx(0, 1)
+    for qubit, angle in enumerate(ParameterVector("x", 2)):
+        circuit.ry(angle, qubit)
+    device, template = load_device("fez"), template_of(circuit)
+    compiled = compile_for(device, template)
+    assert (two_qubit_gates(compiled.compute), compiled.mixes_bits) == ((0, 0), True)
+    assert_outcome_is_exact(device, template, "flips")
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES[:3])
+def test_all_pairs_are_swept_where_there_is_no_search(outcome, monkeypatch):
+    monkeypatch.setattr(layers, "MAX_WIDTH", 0)
+    device = load_device({"qubits": 7, "coupling": "line"})
+    template = template_of(zz_feature_map(7, parameter_prefix="swept"))
+    assert_outcome_is_exact(device, template, outcome)
+    assert two_qubit_gates(compile_for(device, template, outcome).compute)[0] < 2 * 7**2
+
+
 def test_an_end_is_open_only_where_the_outcome_allows():
     device, template = load_device("fez"), IQP(4, 2).template(3)
     zero, flips, alone = (compile_for(device, template, outcome) for outcome in OUTCOMES[:3])
@@ -233,7 +256,11 @@ def test_the_best_qubits_are_chosen_and_dead_couplers_avoided():
 
 
 def test_a_diagonal_circuit_keeps_its_gates():
-    gram = QuantumKernel(IQP(3, 2), Emulator("fez", None)).estimate([X[0], X[0] + 1e-6]).measured
+    gram = (
+        QuantumKernel(IQP(3, 2), Emulator("fez", None, **RAW))
+        .estimate([X[0], X[0] + 1e-6])
+        .measured
+    )
     assert gram[0, 0] == pytest.approx(gram[0, 1], abs=1e-5)
     assert gram[0, 0] < 0.97
 

@@ -16,7 +16,7 @@ from qiskit.transpiler import Target
 
 from qkfail.backends.devices.device import DEAD, Device
 from qkfail.backends.devices.placement import Chip, Shape, chip_of, is_connected
-from qkfail.backends.devices.routing import Route, couplers_of, route
+from qkfail.backends.devices.routing.routes import Route, couplers_of, route
 from qkfail.circuits import Template
 from qkfail.circuits.gates import listed_gates, native_gates
 from qkfail.errors import InputError
@@ -108,6 +108,7 @@ def require_runnable(circuit: QuantumCircuit, target: Target) -> None:
             raise InputError(f"the device cannot run {name} on qubits {qubits}; nothing was sent")
 
 
+@lru_cache(maxsize=16)
 def _fitting_shape(chip: Chip, template: Template) -> tuple[np.ndarray, Shape]:
     """The circuit's own graph if the chip has it, else a line, else a patch grown to fit."""
     width, own = template.width, tuple(sorted(couplers_of(template)))

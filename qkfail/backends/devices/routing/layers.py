@@ -7,37 +7,39 @@ parities does the same, with an RZ at each.
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import count, groupby, permutations
+from itertools import groupby, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
 import rustworkx as rx
 
 from qkfail.backends.devices.placement import Shape, graph_of
-from qkfail.backends.devices.walks import (
-    MAX_WIDTH,
+from qkfail.backends.devices.routing.search import MAX_WIDTH, short_walk
+from qkfail.backends.devices.routing.walks import (
     Goal,
-    Move,
     Walk,
     Wires,
     count_and_depth,
+    in_pairs,
     is_permutation,
-    short_walk,
+    rounds_of,
+    sweep,
 )
 from qkfail.circuits import Template
 from qkfail.circuits.gates import COMMUTES_WITH, Gate
 
 Phases = dict[int, list[Any]]  # the RZ angles of each parity
-_CZ_COUNT = {"cx": 1, "cz": 1, "cp": 2, "crz": 2, "rzz": 2, "swap": 3}
+_CZS = {"cx": 1, "cz": 1, "cp": 2, "crz": 2, "rzz": 2, "swap": 3}
 _EFFORT = 2 * 10**7  # moves that the searches for one circuit may look at
 _MAX_SEARCHES = 24
+_DETOUR = 3  # moves for each parity and each qubit, beyond which swaps do better
 _LAYOUTS_DRAWN, _LAYOUTS_KEPT = 720, 64
 
 
 class Rewritten(NamedTuple):
     gates: list[Gate]
     ends: list[int]  # the wire on which each qubit is left
-    starts_mixed: bool  # with parities on the wires, and not single qubits
+    starts_mixed: bool  # what the circuit takes in is parities of its qubits
 
 
 def is_diagonal(gate: Gate) -> bool:
@@ -50,14 +52,14 @@ def in_rounds(gates: Iterable[Gate]) -> list[Gate]:
     for commute, group in groupby(gates, key=is_diagonal):
         run = list(group)
         if commute:
-            rounds = _rounds(_pair(gate.qubits) for gate in run if gate.qubits[1:])
+            rounds = rounds_of(_pair(gate.qubits) for gate in run if gate.qubits[1:])
             run.sort(key=lambda gate: rounds.get(_pair(gate.qubits), (-1,)))
         ordered += run
     return ordered
 
 
 def rewritten(
-    template: Template, shape: Shape, may_open_start: bool, may_open_end: bool
+    template: Template, shape: Shape, *, may_open_start: bool, may_open_end: bool
 ) -> Rewritten | None:
     """The circuit on the shape's couplers, or None if a layer has no walk within reach.
 
@@ -96,7 +98,7 @@ def rewritten(
             gates += plain
         elif backwards:
             gates += _along(walk, phases)[::-1]
-            starts_mixed = not is_permutation(walk.end)
+            starts_mixed = sorted(walk.end) != sorted(inputs)
         else:
             gates += _along(walk, phases)
             wire_of = np.argsort(walk.end).tolist() if is_closed else wire_of
@@ -137,40 +139,25 @@ class _Patch:
 
     def walk(self, goal: Goal, plain: list[Gate]) -> Walk | None:
         """A walk that beats the layer's `plain` gates, if one is found."""
-        if goal in self.known:
-            walks = [self.known[goal]]
-        else:
-            walks = [walk] if (walk := self._there_and_back(goal)) else []
-        lengths = [count_and_depth(walk.moves) for walk in walks]
-        if fits := self.fits(plain):
-            pairs = (g.qubits for g in plain for _ in range(_CZ_COUNT.get(g.name, 0)))
-            lengths.append(plain_length := count_and_depth(pairs))
-        if goal not in self.known and self.searches_left:
-            self.searches_left -= 1
-            most = min(lengths)[0] - 1 if lengths else 3 * (len(goal.parities) + self.width)
-            walks += [walk] if (walk := short_walk(self.shape, goal, most, self.effort)) else []
-        if not walks:
+        to_beat = None
+        if self.fits(plain):
+            to_beat = count_and_depth(g.qubits for g in plain for _ in range(_CZS.get(g.name, 0)))
+        if (walk := self.known.get(goal) or self._shortest(goal, to_beat)) is None:
             return None
-        best = min(walks, key=lambda walk: count_and_depth(walk.moves))
-        for way in (
-            [best, best.backwards] if goal.is_closed and is_permutation(best.start) else [best]
-        ):
-            self.known[goal._replace(starts=(way.start,))] = way
-        return None if fits and plain_length <= count_and_depth(best.moves) else best
+        self.known[goal._replace(starts=(walk.start,))] = walk
+        if goal.is_closed and is_permutation(walk.start):
+            self.known[goal._replace(starts=(walk.end,))] = walk.backwards
+        return None if to_beat and to_beat <= walk.length else walk
 
-    def _there_and_back(self, goal: Goal) -> Walk | None:
-        """Two moves for each parity, in rounds, if each is that of two neighbours."""
-        start = goal.starts[0]
-        on_couplers = {start[a] ^ start[b]: (a, b) for a, b in self.shape}
-        if not is_permutation(start) or not goal.parities <= on_couplers.keys():
-            return None
-        rounds = _rounds(on_couplers[parity] for parity in goal.parities)
-        moves: list[Move] = []
-        used_later: set[int] = set()
-        for pair in sorted(rounds, key=rounds.__getitem__, reverse=True):
-            moves += [pair] * (2 if goal.is_closed or used_later & set(pair) else 1)
-            used_later.update(pair)
-        return Walk(start, tuple(moves[::-1]))
+    def _shortest(self, goal: Goal, to_beat: tuple[int, int] | None) -> Walk | None:
+        most = to_beat[0] - 1 if to_beat else _DETOUR * (len(goal.parities) + self.width)
+        walks = [walk for build in (in_pairs, sweep) if (walk := build(self.shape, goal))]
+        walks = [walk for walk in walks if len(walk.moves) <= most + 1]
+        if self.searches_left:
+            self.searches_left -= 1
+            most = min([most, *(len(walk.moves) - 1 for walk in walks)])
+            walks += [walk] if (walk := short_walk(self.shape, goal, most, self.effort)) else []
+        return min(walks, key=lambda walk: walk.length, default=None)
 
 
 def _split(template: Template) -> tuple[list[list[Gate]], list[list[Gate]]]:
@@ -232,18 +219,6 @@ def _along(walk: Walk, phases: Phases) -> list[Gate]:
         gates += [Gate("cx", (control, target)), *turns(target)]
     assert not due
     return gates
-
-
-def _rounds(pairs: Iterable[tuple[int, int]]) -> dict[tuple[int, int], tuple[int, ...]]:
-    """A sort key for each pair: the first round in which both its qubits are free, then itself."""
-    busy: dict[int, set[int]] = defaultdict(set)
-    keys: dict[tuple[int, int], tuple[int, ...]] = {}
-    for a, b in sorted(set(pairs)):
-        free = next(i for i in count() if i not in busy[a] and i not in busy[b])
-        busy[a].add(free)
-        busy[b].add(free)
-        keys[a, b] = free, a, b
-    return keys
 
 
 def _placed(gates: Iterable[Gate], wire_of: Sequence[int]) -> list[Gate]:

@@ -1,19 +1,15 @@
-"""Short sequences of CX gates that bring each wanted parity of the qubits onto some wire.
+"""A beam search for short walks.
 
-A parity is a bit mask of qubits, and CX(control, target) adds the control's parity to the target's.
 Scores are whole numbers and ties are broken by a fixed hash, so every process finds the same walk.
 """
 
-from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from qkfail.backends.devices.placement import Shape
-
-Move = tuple[int, int]  # the control and the target
-Wires = tuple[int, ...]  # the parity on each wire
+from qkfail.backends.devices.routing.walks import Goal, Walk
 
 MAX_WIDTH = 16
 _NARROWEST, _WIDEST = 32, 2048  # beams
@@ -22,44 +18,6 @@ _NARROWEST, _WIDEST = 32, 2048  # beams
 _UNVISITED, _NEARBY, _MOST_NEARBY, _LAYER, _JITTER = 200, -70, 3, 4, 32
 # For each qubit in a wire's parity. No one value suits all layers, so each is tried.
 _SPREAD_IF_CLOSED, _SPREAD_IF_OPEN = (100, 200, 60), (15, 40, 0)
-
-
-class Walk(NamedTuple):
-    start: Wires
-    moves: tuple[Move, ...]
-
-    @property
-    def end(self) -> Wires:
-        wires = list(self.start)
-        for control, target in self.moves:
-            wires[target] ^= wires[control]
-        return tuple(wires)
-
-    @property
-    def backwards(self) -> "Walk":
-        return Walk(self.end, self.moves[::-1])
-
-
-class Goal(NamedTuple):
-    """What a walk must do. A closed one ends with one qubit on each wire, in any order."""
-
-    parities: frozenset[int]  # of two qubits or more
-    starts: tuple[Wires, ...]  # it may take any of them
-    is_closed: bool
-
-
-def count_and_depth(pairs: Iterable[Sequence[int]]) -> tuple[int, int]:
-    """How many two-qubit gates there are, and how many must run one after another."""
-    count = 0
-    clock: dict[int, int] = {}
-    for a, b in pairs:
-        clock[a] = clock[b] = max(clock.get(a, 0), clock.get(b, 0)) + 1
-        count += 1
-    return count, max(clock.values(), default=0)
-
-
-def is_permutation(wires: Wires) -> bool:
-    return all(parity.bit_count() == 1 for parity in wires)
 
 
 @lru_cache(maxsize=256)
@@ -81,7 +39,7 @@ def short_walk(shape: Shape, goal: Goal, most_moves: int, effort: int) -> Walk |
         if found and most_moves == fewest:
             break
         beam *= 4
-    return min(found, key=lambda walk: count_and_depth(walk.moves), default=None)
+    return min(found, key=lambda walk: walk.length, default=None)
 
 
 class _States(NamedTuple):

@@ -1,0 +1,122 @@
+"""The shortest circuit found for a half on a patch's couplers: by walks, or by Qiskit's router."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, groupby, islice
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from qiskit import QuantumCircuit, transpile
+from qiskit.transpiler import CouplingMap
+
+from qkfail.backends.devices.placement import Shape
+from qkfail.backends.devices.routing.layers import in_rounds, rewritten
+from qkfail.backends.devices.routing.walks import count_and_depth
+from qkfail.circuits import Template
+from qkfail.circuits.gates import COMMUTES_WITH, Gate, to_circuit
+
+Length = tuple[int, int, int]  # two-qubit gates, their depth, and all gates that take time
+_TRIALS, _FIRST_TRIALS = 25, 5
+_HOPELESS = 1.4  # times a walk's gates: the router's later trials do not gain that much
+_BASIS = "rz", "sx", "x", "cz"
+_LIKE_CZ = {"cz", "ecr", "cx"}
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """A half in RZ, SX, X and CZ. Its wire q is the shape's qubit `wires[q]`.
+
+    Unless the end is open, wire q is left holding the template's qubit q.
+    """
+
+    circuit: QuantumCircuit
+    wires: list[int]
+    length: Length
+    mixes_bits: bool = False
+
+
+@lru_cache(maxsize=64)
+def route(template: Template, shape: Shape, outcome: str, basis: tuple[str, ...]) -> Route:
+    """The route with the fewest two-qubit gates in `basis`, then the least depth, then pulses."""
+    walked = _walked(template, shape, outcome, basis)
+    rivals = [walked] if walked else []
+    count = walked.length[0] if walked else math.inf
+    if couplers_of(template) <= set(shape):
+        rivals.append(_routed(template, shape, basis, range(1)))
+    # The router only adds swaps to what the circuit needs where all qubits are coupled.
+    elif count > _length(_lowered(template.width, template.gates), basis)[0]:
+        rivals.append(_routed(template, shape, basis, range(_FIRST_TRIALS)))
+        if rivals[-1].length[0] < _HOPELESS * count:
+            rivals.append(_routed(template, shape, basis, range(_FIRST_TRIALS, _TRIALS)))
+    return min(rivals, key=lambda rival: rival.length)
+
+
+def couplers_of(template: Template) -> set[tuple[int, int]]:
+    return {(min(gate.qubits), max(gate.qubits)) for gate in template.gates if gate.qubits[1:]}
+
+
+def _walked(template: Template, shape: Shape, outcome: str, basis: tuple[str, ...]) -> Route | None:
+    is_pair = outcome in ("zero", "flips")
+    found = rewritten(template, shape, may_open_start=outcome != "flips", may_open_end=is_pair)
+    if found is None:
+        return None
+    in_place: dict[str, Any] = {
+        "initial_layout": [*range(template.width)],
+        "routing_method": "none",
+    }
+    circuit = _lowered(template.width, found.gates, shape, **in_place)
+    return _renumbered(circuit, found.ends, _length(circuit, basis), is_pair and found.starts_mixed)
+
+
+@lru_cache(maxsize=64)
+def _routed(template: Template, shape: Shape, basis: tuple[str, ...], trials: range) -> Route:
+    """The router does not know that diagonal gates commute, so it is shown several orders."""
+    rng = np.random.default_rng(0)
+    shuffled = (_shuffled(template.gates, rng) for _ in range(_TRIALS - 2))
+    orders = islice(chain([template.gates], shuffled, [in_rounds(template.gates)]), trials.stop)
+    attempts = (
+        _lowered(template.width, gates, shape, seed)
+        for seed, gates in enumerate(orders)
+        if seed in trials
+    )
+    length, best = min(((_length(each, basis), each) for each in attempts), key=itemgetter(0))
+    ends = best.layout.final_index_layout() if best.layout else list(range(template.width))
+    return _renumbered(best, ends, length)
+
+
+def _renumbered(
+    circuit: QuantumCircuit, ends: list[int], length: Length, mixes_bits: bool = False
+) -> Route:
+    renumbered = QuantumCircuit(len(ends)).compose(circuit, np.argsort(ends).tolist())
+    return Route(renumbered, ends, length, mixes_bits)
+
+
+def _length(circuit: QuantumCircuit, basis: tuple[str, ...]) -> Length:
+    if not _LIKE_CZ.intersection(basis):  # other gates do not replace CZ one for one
+        circuit = transpile(circuit, basis_gates=[*basis], routing_method="none", seed_transpiler=0)
+    pairs = (step.qubits for step in circuit.data if len(step.qubits) == 2)
+    return *count_and_depth(pairs), circuit.size() - circuit.count_ops().get("rz", 0)
+
+
+def _lowered(
+    width: int, gates: Iterable[Gate], shape: Shape = (), seed: int = 0, **options: Any
+) -> QuantumCircuit:
+    return transpile(
+        to_circuit(width, gates),
+        basis_gates=list(_BASIS),
+        coupling_map=CouplingMap([*shape, *(pair[::-1] for pair in shape)]) if shape else None,
+        optimization_level=2,
+        seed_transpiler=seed,
+        **options,
+    )
+
+
+def _shuffled(gates: Sequence[Gate], rng: np.random.Generator) -> list[Gate]:
+    shuffled: list[Gate] = []
+    for commute, group in groupby(gates, key=lambda gate: COMMUTES_WITH[gate.name] == "ZZ"):
+        run = list(group)
+        shuffled += [run[i] for i in rng.permutation(len(run))] if commute else run
+    return shuffled
