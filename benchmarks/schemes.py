@@ -1,7 +1,11 @@
-"""Every scheme at equal total shots, under shot noise: `python benchmarks/schemes.py`."""
+"""Every scheme at equal total shots, under shot noise: `python benchmarks/schemes.py`.
+
+With the argument `paper`, the routes to the paper's whole matrix, at fixed budgets.
+"""
 
 import timing  # noqa: F401  # isort: skip
 
+import sys
 from collections import defaultdict
 
 import numpy as np
@@ -11,13 +15,15 @@ from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler
+from sklearn.preprocessing import MinMaxScaler, minmax_scale
 from sklearn.svm import SVC
 
 from qkfail import HE2, KernelSVC, QuantumKernel
-from qkfail.backends import Shots
+from qkfail.backends import IBM, Emulator, Shots
+from qkfail.backends.workload import Workload
 from qkfail.errors import SchemeError
 from qkfail.kernels import AllPairs, Anchors, BitFlips, Landmarks, Projected, RandomBases, recommend
+from qkfail.laminate import load_open_hole
 from qkfail.learning import AdaptiveShots
 
 TRAIN, TEST, SEEDS, SHOTS_A_PAIR = 400, 160, 8, 32
@@ -27,9 +33,20 @@ SCHEMES = {
     "`Anchors(125)`": Anchors(125, max_error=None),
     "`Landmarks(32)`": Landmarks(32, max_error=None),
     "`RandomBases(81)`": RandomBases(81, max_error=None),
+    "`RandomBases(27, 125)`": RandomBases(27, 125, max_error=None),
     "`Projected()`": Projected(),
     "`BitFlips(1)`": BitFlips(1),
 }
+DRAWS = 5
+ROUTES = [  # a scheme, or None for the planner's choice, and its budget
+    (Anchors(250), 2e6, "shots"),
+    (RandomBases(), 2e6, "shots"),
+    (RandomBases(anchors=250), 2e6, "shots"),
+    (None, 2e6, "shots"),
+    (Anchors(250), 300, "seconds"),
+    (RandomBases(anchors=250), 300, "seconds"),
+    (RandomBases(anchors=250), 30, "seconds"),
+]
 
 
 def problems():
@@ -114,5 +131,37 @@ def main():
         print(f"| {name} | {' | '.join(row)} |")
 
 
+def within(budget, unit, scheme, X, seed):
+    """The paper's kernel at the most shots that fit. Seconds are those expected on Fez."""
+    kernel = QuantumKernel(HE2(6, 3, seed=seed), Shots(1, seed), scheme)
+    if scheme is None:
+        return recommend(kernel, X, shots=budget).kernel
+    if unit == "shots":
+        return kernel.set_params(backend__shots=int(budget // kernel.price(X).shots))
+    fez = IBM("ibm_fez")
+    workload = Workload([kernel.requests(X)], fez, fez.calibration)
+    shots = workload.most_shots(lambda price: price.seconds, budget, start=16)
+    assert clone(kernel).set_params(backend=IBM("ibm_fez", shots)).price(X).seconds <= budget
+    return kernel.set_params(backend=Emulator("fez", shots, seed, packed=True, chip=seed))
+
+
+def paper():
+    X = minmax_scale(load_open_hole().X, (0, np.pi))
+    exact = [QuantumKernel(HE2(6, 3, seed=seed))(X) for seed in range(DRAWS)]
+    print("| Scheme | Budget | Shots a circuit | Error | Worst draw | Reported |")
+    print("|---" * 6 + "|")
+    for scheme, budget, unit in ROUTES:
+        errors, reported, shots, names = [], [], {}, {}
+        for seed in range(DRAWS):
+            estimate = (kernel := within(budget, unit, scheme, X, seed)).estimate(X)
+            errors.append(np.sqrt(np.mean((estimate.values - exact[seed]) ** 2)))
+            reported.append(estimate.error)
+            shots[f"{kernel.backend.shots:,}"] = names[f"`{kernel.scheme}`"] = None
+        name = "`recommend`: " * (scheme is None) + " or ".join(names)
+        figures = (f"{each:.4f}" for each in (np.mean(errors), max(errors), np.mean(reported)))
+        row = name, f"{budget:,.0f} {unit}", " or ".join(shots), *figures
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
 if __name__ == "__main__":
-    main()
+    paper() if sys.argv[1:] == ["paper"] else main()

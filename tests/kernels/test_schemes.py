@@ -27,7 +27,12 @@ from qkfail.learning import AdaptiveShots
 EMBEDDING = HE2(2, 2)
 X = np.random.default_rng(0).uniform(0, 2.5, (50, 2))
 y = X.sum(axis=1) > 2.5
-ESTIMATORS = [Anchors(16, checks=60), Landmarks(12, checks=60), RandomBases(9, checks=60)]
+ESTIMATORS = [
+    Anchors(16, checks=60),
+    Landmarks(12, checks=60),
+    RandomBases(9, checks=60),
+    RandomBases(9, 16, checks=60),
+]
 SCHEMES = [*ESTIMATORS, Projected(), BitFlips()]
 BACKENDS = {
     "statevector": lambda standin: None,
@@ -102,7 +107,12 @@ def test_the_papers_matrix_runs_through_the_ibm_client_in_600_seconds(plate, sta
 
 @pytest.mark.parametrize(
     "scheme",
-    [Anchors(40, max_error=None), Landmarks(20, max_error=None), RandomBases(20, max_error=None)],
+    [
+        Anchors(40, max_error=None),
+        Landmarks(20, max_error=None),
+        RandomBases(20, max_error=None),
+        RandomBases(20, 125, max_error=None),
+    ],
     ids=repr,
 )
 @pytest.mark.parametrize("shots", [32, 1024])
@@ -111,6 +121,20 @@ def test_the_reported_error_is_near_the_true_one(plate, scheme, shots):
     assert (
         1 / 1.5 < estimate.error / rmse(estimate.values, QuantumKernel(IQP(4, 1))(plate[::5])) < 1.5
     )
+
+
+@pytest.mark.parametrize(
+    "scheme",
+    [Anchors(20), Landmarks(20), RandomBases(27), RandomBases(27, 30), Projected(2.0)],
+    ids=repr,
+)
+def test_the_reported_error_counts_the_bias_of_a_device(scheme):
+    """With so many shots and so smooth a kernel, little else is left."""
+    embedding, noisy = HE2(4, 3), Emulator("fez", 10**6, 0, noise_scale=2)
+    estimate = QuantumKernel(embedding, noisy, scheme).estimate(0.4 * X)
+    exact = QuantumKernel(embedding, scheme=None if scheme.estimates_fidelity else scheme)(0.4 * X)
+    assert 1 / 2 < estimate.error / rmse(estimate.values, exact) < 2
+    assert np.sqrt(np.mean(estimate.stderr**2)) == pytest.approx(estimate.error)
 
 
 def test_anchors_report_or_refuse_their_error_on_thirty_features(standin):
@@ -133,8 +157,9 @@ def test_anchors_take_ordinary_new_points_and_refuse_distant_ones(plate):
         kernel([[-1.5, -1.5, 4.5]], training)
 
 
-def test_anchors_refuse_or_report_the_error_of_rows_outside_the_training_data():
-    kernel, training = QuantumKernel(EMBEDDING, Shots(1024, 0), Anchors(30)), 0.6 * X
+@pytest.mark.parametrize("scheme", [Anchors(30), RandomBases(9, 30, max_error=0.05)], ids=repr)
+def test_anchors_refuse_or_report_the_error_of_rows_outside_the_training_data(scheme):
+    kernel, training = QuantumKernel(EMBEDDING, Shots(1024, 0), scheme), 0.6 * X
     refused = 0
     for point in np.random.default_rng(1).uniform(-1.5, 3, (60, 1, 2)):
         try:
@@ -274,6 +299,7 @@ def test_alignment_keeps_a_scheme_or_says_that_it_cannot_train_it():
     [
         (EMBEDDING, "anchors:11", "11 anchors are more than the 10 distinct"),
         (EMBEDDING, "landmarks:11", "11 landmarks are more than the 10 distinct"),
+        (EMBEDDING, "random-bases:9:11", "11 anchors are more than the 10 distinct"),
         (EMBEDDING, "anchors:1", "at least 2"),
         (EMBEDDING, "landmarks:2.5", "whole number"),
         (EMBEDDING, "bit-flips:2", "below the 2 qubits"),

@@ -31,7 +31,7 @@ from qkfail.memory import by_blocks, require_memory
 
 _MAX_WIDTH, _ADVISED_WIDTH, _ADVISED_WIDTH_WITH_ANCHORS = 10, 6, 8
 _ADVISED_BASES = 27
-_DAMPING_SAMPLE, _REFIT_SAMPLE, _ERROR_SAMPLE = 32, 128, 512  # points
+_SMALL_SAMPLE, _REFIT_SAMPLE, _ERROR_SAMPLE = 32, 128, 512  # points
 _PURE_NOISE = 0.5  # the infidelity between two fits of one point
 # The bias of fitted states on emulated chips: as a share of `_cautious_bias`, and as a share of the
 # bias of fidelity circuits, which is the larger without twirling.
@@ -183,7 +183,7 @@ class _States(Fitted):
 
     def _fit_states(self, scheme: RandomBases, points: Side, seen: Result) -> np.ndarray:
         paulis = scheme.paulis(points.circuit.width)
-        sample = _by_point(seen, points)[_sample(points, _DAMPING_SAMPLE)]
+        sample = _by_point(seen, points)[_sample(points, _SMALL_SAMPLE)]
         self._tomography = Tomography(paulis, sample)
         self.chosen = {"bases": len(paulis)}
         return self._states_of(points, seen)
@@ -224,7 +224,7 @@ class _Measured(_States):
         self, scheme: RandomBases, training: Side, seen: Result, checks: Result, diagonal: Result
     ) -> None:
         self._states = self._fit_states(scheme, training, seen)
-        rows = _sample(training, _REFIT_SAMPLE, repeated=True)
+        rows = _sample(training, _REFIT_SAMPLE, least=_SMALL_SAMPLE)
         states = self._states[rows]
         others = self._tomography.resampled(_by_point(seen, training)[rows], states)
         if _infidelity(states, others) > _PURE_NOISE:
@@ -293,10 +293,10 @@ def _by_point(seen: Result, points: Side) -> np.ndarray:
     return seen.mean.reshape(len(points), -1, seen.mean.shape[-1])
 
 
-def _sample(points: Side, count: int, repeated: bool = False) -> np.ndarray:
+def _sample(points: Side, most: int, least: int = 1) -> np.ndarray:
     """Rows of evenly spaced distinct points, the same in whatever order the points come."""
     rows = np.unique(distinct_rows(points.values)[1], return_index=True)[1]
-    count = count if repeated else min(count, len(rows))
+    count = np.clip(len(rows), least, most)  # a few points are each taken several times
     return rows[np.arange(count) * len(rows) // count]
 
 

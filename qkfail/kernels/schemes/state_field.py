@@ -44,7 +44,10 @@ class StateField:
         similarities = self._similarities(points)
         variance = 1 - ((similarities @ self._whitening.T) ** 2).sum(axis=1, keepdims=True)
         errors = np.sqrt(variance.clip(0)) * self._surprises[similarities.argmax(axis=1)]
-        return normalized(similarities @ self._weights + share * errors)
+        # Where anchors are too far apart, that error lies along the prediction and would not show.
+        states = normalized(amplitudes := similarities @ self._weights)
+        sideways = normalized(errors - states * np.vecdot(states, errors)[:, None])
+        return normalized(amplitudes + share * np.linalg.norm(errors, axis=1)[:, None] * sideways)
 
     def _similarities(self, points: np.ndarray) -> np.ndarray:
         return np.exp(-self.gamma * cdist(points, self._anchors, "sqeuclidean"))
