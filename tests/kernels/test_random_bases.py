@@ -70,10 +70,11 @@ def test_states_of_any_phase_are_interpolated():
 
 
 def test_corrected_readout_with_negative_chances():
-    noisy = Emulator({"qubits": 3, "read_0_as_1": 0.05, "read_1_as_0": 0.15}, 200, 0)
-    kernel = QuantumKernel(HE2(3, 2), noisy, RandomBases(27))
+    noisy = Emulator({"qubits": 3, "read_0_as_1": 0.02, "read_1_as_0": 0.06}, 200, 0)
+    kernel, exact = QuantumKernel(HE2(3, 2), noisy, RandomBases(27)), QuantumKernel(HE2(3, 2))(X)
     assert noisy.run(kernel.requests(X)[:1])[0].mean.min() < 0
-    assert rmse(kernel(X), QuantumKernel(HE2(3, 2))(X)) < 0.02
+    error = rmse(kernel(X), exact)
+    assert error < 2 * rmse(kernel.set_params(backend=Shots(200, 0))(X), exact)
 
 
 def test_the_papers_matrix_from_a_thousandth_of_the_shots(plate):

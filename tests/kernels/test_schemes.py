@@ -66,7 +66,7 @@ def test_every_scheme_on_every_backend(scheme, make, standin):
     noiseless = QuantumKernel(EMBEDDING, scheme=None if scheme in ESTIMATORS else scheme)
     assert rmse(rows.values, noiseless(new, training)) < 0.05
     assert KernelSVC(kernel, C=10).fit(training, y[:40]).score(X[40:], y[40:]) >= 0.9
-    assert len(standin.jobs) <= 2  # pairs, and half circuits
+    assert len(standin.jobs) == price.jobs  # everything after the first call was in the ledger
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=repr)

@@ -31,7 +31,9 @@ from qkfail.memory import by_blocks, require_memory
 
 _MAX_WIDTH, _ADVISED_WIDTH, _ADVISED_WIDTH_WITH_ANCHORS = 10, 6, 8
 _ADVISED_BASES = 27
-_SMALL_SAMPLE, _REFIT_SAMPLE, _ERROR_SAMPLE = 32, 128, 512  # points
+_SMALL_SAMPLE, _MIDDLE_SAMPLE, _LARGE_SAMPLE = 32, 128, 512  # points
+_ERRORS_A_ROW = 12
+_OVERCONFIDENCE = 1.7  # of a Gaussian process outside its data, as a factor on a row's error
 _PURE_NOISE = 0.5  # the infidelity between two fits of one point
 # The bias of fitted states on emulated chips: as a share of `_cautious_bias`, and as a share of the
 # bias of fidelity circuits, which is the larger without twirling.
@@ -224,7 +226,7 @@ class _Measured(_States):
         self, scheme: RandomBases, training: Side, seen: Result, checks: Result, diagonal: Result
     ) -> None:
         self._states = self._fit_states(scheme, training, seen)
-        rows = _sample(training, _REFIT_SAMPLE, least=_SMALL_SAMPLE)
+        rows = _sample(training, _MIDDLE_SAMPLE, least=_SMALL_SAMPLE)
         states = self._states[rows]
         others = self._tomography.resampled(_by_point(seen, training)[rows], states)
         if _infidelity(states, others) > _PURE_NOISE:
@@ -252,16 +254,17 @@ class _Interpolated(_States):
         )
         self.chosen = {**self.chosen, "gamma": field.gamma}
         self._states = normalized(field.amplitudes(points))
-        rows = _sample(training, _ERROR_SAMPLE)
-        self._sample = self._states[rows]
+        rows = _sample(training, _LARGE_SAMPLE)
         # Small entries have small errors even if the states are wrong, so those are judged too.
-        lost = 2 * _infidelity(self._sample, field.resampled(points[rows], 1))
+        lost = 2 * _infidelity(self._states[rows], field.resampled(points[rows], 1))
         require_within_limit(scheme, lost, "the fidelity that a pair loses to interpolation")
         # Noise lowers the entries about as much as smoothing raises them, so the errors are
         # taken to both sides.
         low, high = (field.resampled(points[rows], share) for share in (-0.5, 0.5))
         change = _fidelities(high, high) - _fidelities(low, low)
         self._finish(scheme, training, np.mean(change**2), checks, diagonal)
+        self._columns = self._states[_sample(training, _MIDDLE_SAMPLE)]
+        self._lenders = _sample(anchors, _ERRORS_A_ROW).tolist()
         self._reach = Reach(*self._predict(training)[1:], 1.0, self.error, scheme.max_error)
 
     def transform(self, new: Side, results: Sequence[Result]) -> Entries:
@@ -271,10 +274,14 @@ class _Interpolated(_States):
 
     def _predict(self, side: Side) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The states, their squared norms as predicted, and the variances of their rows."""
-        amplitudes = self._field.amplitudes(features_of(side))
-        states, others = normalized(amplitudes), self._field.resampled(features_of(side), 1)
-        change = _fidelities(others, self._sample) - _fidelities(states, self._sample)
-        return states, np.vecdot(amplitudes, amplitudes).real, (change**2).mean(axis=1)
+        points, variances = features_of(side), []
+        states = normalized(amplitudes := self._field.amplitudes(points))
+        rows = _fidelities(states, self._columns)
+        for anchor in self._lenders:  # one error alone may point where a row does not see it
+            others = self._field.resampled(points, 1, anchor)
+            variances.append(((_fidelities(others, self._columns) - rows) ** 2).mean(axis=1))
+        own = np.vecdot(amplitudes, amplitudes).real
+        return states, own, _OVERCONFIDENCE**2 * np.mean(variances, axis=0)
 
 
 def _without_gate_noise(checks: Result, diagonal: Result, width: int) -> Result:

@@ -35,15 +35,16 @@ class StateField:
         """The prediction, whose norm is 1 among the anchors and falls to 0 far from them."""
         return self._similarities(points) @ self._weights
 
-    def resampled(self, points: np.ndarray, share: float) -> np.ndarray:
+    def resampled(self, points: np.ndarray, share: float, anchor: int | None = None) -> np.ndarray:
         """The predicted states, each moved by a `share` of an error such as it may have.
 
-        The model says how large a point's error is beside that of an anchor that was left out. The
-        nearest anchor supplies such an error.
+        The model says how large a point's error is beside that of an anchor that was left out. One
+        `anchor` supplies such an error, by default the nearest.
         """
         similarities = self._similarities(points)
         variance = 1 - ((similarities @ self._whitening.T) ** 2).sum(axis=1, keepdims=True)
-        errors = np.sqrt(variance.clip(0)) * self._surprises[similarities.argmax(axis=1)]
+        surprises = self._surprises[similarities.argmax(axis=1) if anchor is None else anchor]
+        errors = np.sqrt(variance.clip(0)) * surprises
         # Where anchors are too far apart, that error lies along the prediction and would not show.
         states = normalized(amplitudes := similarities @ self._weights)
         sideways = normalized(errors - states * np.vecdot(states, errors)[:, None])

@@ -15,7 +15,9 @@ from qkfail.memory import blocks
 _BLOCK = 2**15  # chances at a time, which then stay in the processor's cache
 _POWER_STEPS, _MAX_STEPS = 30, 100
 _DAMPING_ROUNDS, _STEPS_A_ROUND = 5, 6
-_FLOOR = 0.05  # of a uniform chance, so that an outcome thought impossible has a finite weight
+# Added to each outcome's variance, in uniform chances. The first gives an outcome that is thought
+# impossible a finite weight. The second grows with the noise, whose model is rough.
+_FLOOR, _NOISE_FLOOR = 0.05, 3.0
 _SETTLED = 0.003  # a step's gain in likelihood, as a share of one outcome's misfit
 _TINY = 1e-300
 # The columns are the matrices I, X, Y and Z, each flattened.
@@ -41,7 +43,13 @@ class Tomography:
         )
         is_on = np.arange(self._size)[:, None] >> np.arange(self._width) & 1
         self._strings = (((paulis[:, None] + 1) * is_on) @ 4 ** np.arange(self._width)).ravel()
+        self._mixing = np.eye(self._size)  # what noise does to the chances
         self._learn_damping(sample, is_on.sum(axis=1))
+
+    @property
+    def signal(self) -> float:
+        """The chance that noise flips no bit."""
+        return float(self._mixing[0, 0])
 
     def states(self, seen: np.ndarray) -> np.ndarray:
         """The likeliest state of each point."""
@@ -61,7 +69,7 @@ class Tomography:
 
     def _learn_damping(self, seen: np.ndarray, lengths: np.ndarray) -> None:
         """Fit the states and the damping in turn. `lengths` counts the qubits of each parity."""
-        parities, self._mixing = hadamard(self._size, float), np.eye(self._size)
+        parities = hadamard(self._size, float)
         read, states = seen.swapaxes(0, 1) @ parities, None
         for _ in range(_DAMPING_ROUNDS):
             states = self._fit(seen, states, np.ones(seen.shape[:2]), _STEPS_A_ROUND)
@@ -69,7 +77,6 @@ class Tomography:
             both, own = (np.bincount(lengths, (pure * z).sum(axis=(0, 1))) for z in (read, pure))
             damping = ((both + 1e-9) / (own + 1e-9)).clip(1e-3, 1)[lengths]
             self._mixing = parities * damping @ parities / self._size
-        self.signal = float(damping.mean())  # the chance that no bit is flipped
 
     def _fit(
         self, seen: np.ndarray, start: np.ndarray | None, trust: np.ndarray, steps: int
@@ -87,10 +94,11 @@ class Tomography:
         """Raise the likelihood by conjugate gradients, until each point has settled."""
         found, active = states.copy(), np.arange(len(states))
         amplitudes = self._amplitudes(states)
+        floor = (_FLOOR + _NOISE_FLOOR * (1 - self.signal)) / self._size
         direction = last = np.zeros_like(states)
         for _ in range(steps):
             model = self._mixed(amplitudes.real**2 + amplitudes.imag**2)
-            precision, residual = trust / (np.abs(model) + _FLOOR / self._size), seen - model
+            precision, residual = trust / (np.abs(model) + floor), seen - model
             pull = residual * precision
             slope = self._turned_back(amplitudes * self._mixed(pull))
             kept = _dot(slope - last, slope).clip(0) / np.maximum(_dot(last, last), 1e-100)
