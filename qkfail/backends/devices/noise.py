@@ -30,6 +30,7 @@ _BAD_SHARE, _BAD_FACTOR = 0.1, 10  # of the couplers, and on their phase varianc
 _ZZ_RADIANS = 0.012
 _DETUNING_HERTZ = 12e3
 _READOUT_EXCESS, _PREPARATION_ERROR = 1.5, 0.002
+_INSTANT = 1e-12  # seconds: a wait this short is rounding error
 _SEQUENCE_PULSES = {"XX": 2, "XpXm": 2, "XY4": 4}
 _TWIRLED_GATES = {"cz", "ecr", "cx"}
 _PULSES_PER_LAYER = 2  # of a twirled circuit, on every qubit
@@ -109,14 +110,14 @@ class Noise:
 
     def waiting(self, seconds: float, wire: int, qubits: tuple[int, ...]) -> list[Fault]:
         """The faults of a qubit that waits, with the pulses that decouple it if they fit."""
-        if self.model != "realistic" or seconds < 1e-12:
+        if self.model != "realistic" or seconds < _INSTANT:
             return []
         place, sequence = (qubits[wire],), self.suppression.decoupling
         detuning = 2 * np.pi * _DETUNING_HERTZ * _normals(self.chip, place)[0]
         pulses: list[Fault] = []
         if sequence and (pulse := self.device.gates.get(("x", place))):
             count = _SEQUENCE_PULSES[sequence]
-            if seconds > count * pulse.seconds:
+            if seconds > count * pulse.seconds + _INSTANT:
                 pulses = [replace(self.after("x", (wire,), qubits), repeats=count)]
                 seconds, detuning = seconds - count * pulse.seconds, 0.0
         relaxing = self._relaxing(seconds, place)
@@ -213,7 +214,9 @@ def _in_layers(
         for fault in noise.waiting(layer_seconds, wire, qubits):
             yield replace(fault, repeats=fault.repeats * missed)
         yield from held.pop(wire, ())
-        yield replace(pulse, repeats=_PULSES_PER_LAYER * (missed + 1))
+        # One rotation serves both sides of the barrier, and the first half has counted it.
+        rotations = missed + (is_first or reached[wire] > 0)
+        yield replace(pulse, repeats=_PULSES_PER_LAYER * rotations)
         reached[wire] = layer + 1
 
     for gate in gates:
