@@ -1,13 +1,33 @@
-"""A real run on ibm_fez, by Rostyslav Sipakov, through our estimates and beside the emulator."""
+"""Real runs on IBM's devices, through our estimates and beside the noise models.
+
+The run on ibm_fez is Rostyslav Sipakov's, and the diagonal circuits are from Metriq's contributors.
+"""
+
+from importlib import import_module
 
 import numpy as np
 import pytest
+from qiskit import QuantumCircuit
+from qiskit.transpiler import PassManager
+from qiskit.transpiler.passes import ALAPScheduleAnalysis, PadDelay
+from qiskit_ibm_runtime.executor.dynamical_decoupling import generate_dd_pass_manager
+from qiskit_ibm_runtime.fake_provider import FakeFez
+from qiskit_ibm_runtime.options_models.dynamical_decoupling import DynamicalDecouplingOptions
+from samplomatic import build
+from samplomatic.transpiler import generate_boxing_pass_manager
 
-from qkfail import ZZ, QuantumKernel
+from qkfail import HE2, ZZ, QuantumKernel
 from qkfail.backends import Emulator, Result, Statevector
+from qkfail.backends.devices.compilation import Compiled
+from qkfail.backends.devices.device import load_device
+from qkfail.backends.devices.jobs import Suppression
+from qkfail.backends.devices.noise import Noise
 from qkfail.backends.mitigation.readout import pooled_shots
+from qkfail.backends.simulators.factorised import NoisyPatch
+from qkfail.circuits import Template
 from qkfail.kernels import AllPairs
 from qkfail.learning.alignment.score import class_codes, score
+from qkfail.simulation.arrays import CPU
 
 EMBEDDING, SHOTS, OFF = ZZ(4, 2, "linear"), 1024, np.triu_indices(24, 1)
 
@@ -79,13 +99,67 @@ def test_the_figures_follow_from_the_counts(read, run, published, computed):
     assert np.polyfit(exact[OFF], gram[OFF], 1)[0] == pytest.approx(computed[4], abs=5e-4)
 
 
-def test_the_emulator_is_as_optimistic_as_the_docs_say(read):
-    X = read("points", skiprows=1, usecols=range(4))
-    exact = QuantumKernel(EMBEDDING)(X)
-    emulated = QuantumKernel(EMBEDDING, Emulator("fez", None, readout=None), AllPairs(None))(X)
-    figures = [
-        rmse(emulated, exact),
-        np.polyfit(exact[OFF], emulated[OFF], 1)[0],
-        *(rmse(emulated, read(f"zeros_{run}") / SHOTS) for run in ("plain", "twirled")),
-    ]
-    assert figures == pytest.approx([0.012, 0.913, 0.077, 0.031], abs=0.005)
+@pytest.fixture
+def replay(repository, monkeypatch):
+    """The benchmark whose figures the manual gives."""
+    monkeypatch.syspath_prepend(repository / "benchmarks")
+    return import_module("replay")
+
+
+def test_the_slope_of_the_twirled_run_is_predicted(replay, reference_file, read):
+    line, circuits, measured = replay.recorded.four_qubits(reference_file("hardware"))
+    assert line == (0, 1, 2, 3)
+    assert max(sum(name == "cz" for name, _, _ in gates) for gates in circuits) == 22  # as reported
+    run, fez, exact = replay.Replay(line, circuits), load_device("fez"), read("exact")[OFF]
+    np.testing.assert_allclose(run.zeros(Noise(fez, scale=0))[:, 0], exact, atol=1e-11)
+
+    noises = replay.models(fez, Suppression(twirling=True), replay.CHIPS)
+    calibration, *chips = (replay.slope(run.zeros(noise), exact) for noise in noises)
+    real = replay.slope(measured["twirled"], exact)
+    assert np.median(chips) == pytest.approx(real, abs=0.06)
+    assert calibration > real + 0.1
+
+
+def test_the_median_loss_of_the_held_out_heron_runs_is_predicted(replay, reference_file):
+    _, ratios = replay.metriq_ratios(reference_file("hardware"), chips=3)
+    assert len(ratios) == 47
+    assert 1 / 1.3 < np.median(np.median(ratios[:, 1:], axis=1)) < 1.3
+    assert np.median(ratios[:, 0]) > 1.5  # the calibration model's
+
+
+def test_a_replay_along_the_line_equals_the_emulator(replay):
+    line, *halves = replay.recorded.metriq_circuit("fez", 6)
+    run, noise = replay.Replay(line, halves[:1], halves[1]), Noise(load_device("fez"), 3, chip=1)
+    patch = Compiled(line, *(Template(run.circuit_of(gates), ()) for gates in halves))
+    chances = NoisyPatch(patch, noise, CPU).diagonals(np.empty((1, 0)))[0]
+    windows = [chances[np.arange(64) >> start & 0b1111 == 0].sum() for start in range(3)]
+    np.testing.assert_allclose(run.zeros(noise), [chances[:1]], atol=1e-12)
+    np.testing.assert_allclose(run.zeros(noise, window=4), [windows], atol=1e-12)
+
+
+@pytest.mark.parametrize("decoupling", [None, "XX", "XY4"])
+@pytest.mark.parametrize("twirling", [False, True])
+def test_each_qubit_waits_and_is_pulsed_as_in_the_circuit_of_ibms_client(twirling, decoupling):
+    patch, target = Emulator("fez").compile(HE2(6, 3).template(3)), (fez := FakeFez()).target
+    body = patch.circuit.assign_parameters(np.ones(patch.circuit.num_parameters))
+    circuit = QuantumCircuit(156, 6).compose(body, patch.qubits)
+    circuit.measure(patch.qubits, range(6))
+    if twirling:
+        boxing = generate_boxing_pass_manager(twirling_strategy="active_accum")
+        circuit = build(boxing.run(circuit))[0]
+    passes = PassManager([ALAPScheduleAnalysis(target=target), PadDelay(target=target)])
+    if decoupling:
+        options = DynamicalDecouplingOptions(sequence_type=decoupling, skip_reset_qubits=True)
+        passes = generate_dd_pass_manager(fez, options)
+    circuit = passes.run(circuit)
+
+    noise = Noise(load_device("fez"), suppression=Suppression(twirling, decoupling))
+    faults = noise.faults(patch, is_alone=False)
+    for wire, qubit in enumerate(patch.qubits):
+        steps = [step for step in circuit if circuit.qubits[qubit] in step.qubits]
+        names = [step.name for step in steps]
+        live = steps[min(map(names.index, {"sx", "x", "cz"} & {*names})) : names.index("measure")]
+        waited = sum(step.operation.duration * target.dt for step in live if step.name == "delay")
+        own = [fault for fault in faults if fault.qubits == (wire,)]
+        assert sum(f.seconds * f.repeats for f in own if f.phases) == pytest.approx(waited)
+        assert sum(f.repeats for f in own if not f.phases) == names.count("sx") + names.count("x")
