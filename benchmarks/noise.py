@@ -1,4 +1,8 @@
-"""A noisy matrix beside Aer and qiskit-machine-learning: `python benchmarks/noise.py`."""
+"""A noisy matrix beside Aer and qiskit-machine-learning: `python benchmarks/noise.py`.
+
+The other routes give raw values under the calibration model, which is all that a noise model by
+gate can hold. They are set against `Emulator` at its defaults, which does more.
+"""
 
 from timing import measure  # isort: skip
 
@@ -7,6 +11,7 @@ from itertools import count
 import numpy as np
 from qiskit import transpile
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel
 from qiskit_aer.primitives import SamplerV2
 from qiskit_machine_learning.kernels import FidelityQuantumKernel
 from qiskit_machine_learning.state_fidelities import ComputeUncompute
@@ -15,18 +20,31 @@ from sklearn.preprocessing import minmax_scale
 
 from qkfail import HE2, QuantumKernel
 from qkfail.backends import Aer, Emulator
-from qkfail.backends.simulators.aer import patch_noise_model
+from qkfail.backends.mitigation.readout import confusion
+from qkfail.backends.simulators.aer import aer_error
+from qkfail.circuits.gates import native_gates
 from qkfail.circuits.template import without_cancelling_gates
 from qkfail.kernels import AllPairs
 
 SHOTS, POINTS, SAMPLE = 1024, 1568, 8
+RAW = {"model": "calibration", "readout": None, "equalize": False}
+
+
+def noise_by_gate(compiled, noise):
+    model = NoiseModel(list(noise.device.basis))
+    for name, wires in {gate[:2] for gate in native_gates(compiled.circuit)}:
+        if not (fault := noise.after(name, wires, compiled.qubits)).is_trivial:
+            model.add_quantum_error(aer_error(fault), name, wires)
+    for wire, matrix in enumerate(confusion(noise.readout_rates(compiled.qubits))):
+        model.add_readout_error(matrix.T, [wire])
+    return model
 
 
 def peers(embedding, X, Y):
     """Both peers get our compiled circuit and a noise model of its six qubits, their best case."""
-    backend = Aer("fez")
+    backend = Aer("fez", **RAW)
     compiled = backend.compile(template := without_cancelling_gates(embedding.template(3)))
-    model, theta = patch_noise_model(compiled, backend.noise(6)), embedding.theta.ravel()
+    model, theta = noise_by_gate(compiled, backend.noise(6)), embedding.theta.ravel()
     options = {"noise_model": model, "method": "density_matrix"}
 
     circuit = compiled.circuit.measure_all(inplace=False)
@@ -66,15 +84,15 @@ def main():
     X = minmax_scale(data.X[np.random.default_rng(0).permutation(len(data.X))[:POINTS]], (0, np.pi))
     embedding, pairs = HE2(6, 3), POINTS * (POINTS + 1) // 2
     whole, _, _ = measure(lambda: QuantumKernel(embedding, Emulator("fez", SHOTS, 0))(X), repeats=0)
-    print(f"Emulator, {POINTS} points, with loading, transpilation and repair: {whole:.2f} s\n")
+    print(f"Realistic Emulator, {POINTS} points, with compilation and repair: {whole:.2f} s\n")
 
     left, right, seeds = X[:SAMPLE], X[SAMPLE : 2 * SAMPLE], count()
 
     def kernel(backend):
         return QuantumKernel(embedding, backend, AllPairs(repair=None))(left, right)
 
-    expected = kernel(Emulator("fez", None, readout=None))
-    routes = {"qkfail's Aer": lambda: kernel(Aer("fez", SHOTS, next(seeds), readout=None))}
+    expected = kernel(Emulator("fez", None, **RAW))
+    routes = {"qkfail's Aer": lambda: kernel(Aer("fez", SHOTS, next(seeds), **RAW))}
     print("| Route | ms a pair | Hours for the matrix | Times Emulator | Times our Aer |")
     print("|---|---|---|---|---|")
     ours = None
