@@ -96,6 +96,18 @@ def test_a_packed_rehearsal_does_not_depend_on_the_workers(write_study, monkeypa
     assert one.results.equals(two.results)
     assert "On ibm_lagos the study is priced at" in summarise_comparison(one)
     assert "On ibm_lagos the study is priced at" in findings(one)[1].lead
+    assert "emulated chip 0. Another chip" in findings(one)[1].detail
+
+
+def test_a_resumed_study_reuses_no_score_of_another_noise_model(run_small, tmp_path):
+    def run(model):
+        (tmp_path / "chip.toml").write_text(
+            f"model = '{model}'\n[device]\nqubits = 2\ntwo_qubit_error = 0.03"
+        )
+        results = run_small(kernels=ONE, backend="'chip.toml'").results
+        return set(results.query("stage == 'validation' and C == 100").duality_gap)
+
+    assert run("calibration").isdisjoint(run("realistic"))
 
 
 def test_the_ready_study_is_a_rehearsal_that_fits_in_600_seconds(planned, repository):

@@ -106,6 +106,61 @@ def test_floor_and_clipping_match_numpy_and_scikit_learn(run):
         assert clip["n_support"] == len(peer.support_)
 
 
+def test_each_level_measures_what_the_emulator_does(run, table, tmp_path):
+    sweeps = (
+        "{ model = ['calibration', 'realistic'], chip = [5], twirling = [true, false], "
+        "dynamical_decoupling = [true, 'XpXm'], readout = ['none'], repair = ['threshold'] }"
+    )
+    (tmp_path / "chip.toml").write_text(f"{CHIP}\nt1_us = 30\nt2_us = 20\ntwo_qubit_ns = 300")
+    base = ON_CHIP.replace("2x2", "3x2")
+    outcome = run(table[:40].drop(columns="group"), base=base, sweeps=sweeps, seed="7")
+    wanted = {
+        ("model", "Realistic, chips 0 to 1"): {},
+        ("model", "Calibration"): {"model": "calibration"},
+        ("model", "Realistic, chip 5"): {"chip": 5},
+        ("suppression", "Twirling"): {},
+        ("suppression", "Neither"): {"twirling": False},
+        ("suppression", "Twirling + XpXm"): {"dynamical_decoupling": True},
+        ("correction", "Backend's own"): {},
+        ("correction", "Readout"): {"equalize": False},
+        ("correction", "No correction"): {"equalize": False, "readout": None},
+        ("repair", "Noise floor"): {"equalize": False},
+        ("repair", "Threshold"): {"equalize": False},
+    }
+    second = outcome.results.query("stage == 'test' and repeat == 1 and level != ''")
+    rows = second.set_index(["sweep", "level"])
+    assert list(rows.index) == list(wanted)
+    assert rows.measured_error.nunique() == 7
+
+    train, test = scoring.scaled_points(outcome.plan.data, outcome.plan.splits[0], angles=True)
+    embedding, count = HE2(3, 2, seed=7), len(train.X)
+    exact, apart = QuantumKernel(embedding)(train.X), ~np.eye(count, dtype=bool)
+    for level, options in wanted.items():
+        backend = Emulator(tmp_path / "chip.toml", 256, seed=8, **{"chip": 1} | options)
+        measured = QuantumKernel(embedding, backend, AllPairs(repair=None))(np.r_[train.X, test.X])
+        errors = (measured[:count, :count] - exact)[apart]
+        row = rows.loc[level]
+        assert row.measured_error == pytest.approx(np.sqrt(np.mean(errors**2)))
+        assert (row.model, row.equalize) == (backend.model, backend.equalize)
+        assert row.twirling == backend.suppression.twirling
+    assert rows.chip["model"].tolist() == [1, pd.NA, 5]
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_corrected"),
+    [
+        ("", True),
+        (", equalize = false", False),
+        (", depolarizing = 'average'", False),
+        (", readout = 'none'", False),
+        (", depolarizing = 'average', equalize = true", True),
+    ],
+)
+def test_a_base_with_a_correction_of_its_own_starts_raw(planned, write, keys, is_corrected):
+    plan = planned(write(base=ON_CHIP.replace("}", f"{keys} }}")))
+    assert plan.base.apparatus.make_backend(0).equalize is is_corrected
+
+
 def test_test_rows_influence_no_choice(run, table):
     spoiled = table.drop(columns="group")
     first = run(spoiled)
@@ -137,8 +192,9 @@ def test_a_penalty_that_cannot_be_solved_is_left_out_and_reported(run, monkeypat
 @pytest.mark.usefixtures("unrendered")  # the next test renders each kind of axis
 def test_every_sweep_is_reported_failures_are_marked_and_a_rerun_resumes(planned, write, tmp_path):
     sweeps = (
-        "{ shots = [16, 4096], noise_scale = [0, 60], noise_parts = [['readout']], width = [3], "
-        "depolarizing = ['average'], repair = ['none'] }"
+        "{ shots = [16, 4096], noise_scale = [0, 30, 60], noise_parts = [['readout']], "
+        "width = [3], model = ['calibration'], twirling = [false], depolarizing = ['average'], "
+        "repair = ['none'] }"
     )
     trial = "{ backend = 'shots:32', repair = ['clip'], repeats = 3 }"
     file = write(base=ON_CHIP, sweeps=sweeps, trial=trial, title="'<i>mine'")
@@ -151,15 +207,22 @@ def test_every_sweep_is_reported_failures_are_marked_and_a_rerun_resumes(planned
     assert error["correction", "Readout + average"] < error["correction", "Readout"]
     failed = tests[tests.status.notna() & (tests.status != "solved")]
     assert set(zip(failed.level, failed.status, strict=True)) == {
-        ("60", "no signal"),
+        ("30", "no signal"),  # which the backend's own correction finds
+        ("60", "not measured"),
         ("No repair", "no certificate"),
     }
     assert failed.accuracy.isna().all()
 
     page = done.report.read_text("utf-8")
-    assert len(re.findall('<section id="sweep-', page)) == 7
+    assert len(re.findall('<section id="sweep-', page)) == 9
     assert "no signal is left on the diagonal" in page
     assert "nothing here ran on hardware" in page
+    usual = "Conditions: realistic model, chips 0 to 1, twirled, no decoupling, "
+    captions = dict(re.findall(r'<figure id="(\w+)">(.*?)</figure>', page, flags=re.DOTALL))
+    assert f"{usual}raw values." in captions["repair"]
+    assert f"{usual}corrected by the backend." in captions["shots"]
+    assert "For “Calibration”: calibration model, not twirled." in captions["model"]
+    assert "Conditions" not in captions["trial"]
     assert not re.search(r"<i>mine|\bnan\b", re.sub(r'"data:[^"]*"', "", page))
     trials = tests.query("sweep == 'trial' and split == 'random'").groupby("level").accuracy.mean()
     gain = 100 * (trials["Noise floor"] - trials["Peers' clipping"])
@@ -172,11 +235,11 @@ def test_every_sweep_is_reported_failures_are_marked_and_a_rerun_resumes(planned
 
     assert tasks_to_run() == 0
     (tmp_path / "chip.toml").write_text(CHIP.replace("0.02", "0.03"))
-    assert tasks_to_run() == 2 * 7  # on both splits, all that was measured on the chip
+    assert tasks_to_run() == 2 * 11  # on both splits, all that was measured on the chip
 
 
 def test_a_base_without_signal_and_a_table_without_groups_get_a_report(write, table, tmp_path):
-    (tmp_path / "loud.toml").write_text(f"noise_scale = 60.0\n{CHIP}")
+    (tmp_path / "loud.toml").write_text(f"noise_scale = 30.0\n{CHIP}")
     base, sweeps = (
         "{ kernel = 'he2:2x2', backend = 'loud.toml' }",
         "{ shots = [8], noise_scale = [0], repair = ['clip'] }",
@@ -197,6 +260,13 @@ def test_a_base_without_signal_and_a_table_without_groups_get_a_report(write, ta
         ({"sweeps": "{ repair = ['flor'] }"}, "sweeps.repair should be 'floor'"),
         ({"sweeps": "{ device = ['fez'] }"}, "the shots backend takes no device"),
         ({"sweeps": "{ noise_scale = [0] }"}, "the shots backend takes no noise_scale"),
+        ({"sweeps": "{ twirling = [false] }"}, "the shots backend takes no twirling"),
+        ({"sweeps": "{ equalize = [false] }"}, "the shots backend takes no equalize"),
+        ({"sweeps": "{ dynamical_decoupling = ['XY8'] }"}, "decoupling should be .*'XY4'"),
+        (
+            {"base": ON_CHIP.replace("}", ", model = 'calibration' }"), "sweeps": "{ chip = [1] }"},
+            "sweeps.chip needs the realistic model",
+        ),
         ({"base": "{ backend = 'shots:0' }"}, "shots must be a whole number"),
         ({"base": "{ backend = 'statevector' }"}, "no noise to study"),
         ({"base": "{ kernel = 'rbf', backend = 'shots' }"}, "needs a quantum kernel"),

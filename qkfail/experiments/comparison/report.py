@@ -9,6 +9,7 @@ from qiskit import QuantumCircuit
 from sklearn.base import clone
 
 from qkfail import specs
+from qkfail.backends import Backend
 from qkfail.circuits import fidelity_circuit
 from qkfail.experiments.comparison import published
 from qkfail.experiments.comparison.figures import all_figures, model_look
@@ -49,6 +50,7 @@ def render_comparison(outcome: ComparisonOutcome, file: Path) -> str:
         published=published if outcome.is_beside_paper else None,
         diagnostics=_diagnostics(outcome),
         references=REFERENCES.values(),
+        emulated_chip=_emulated_chip(plan.backend),
     )
 
 
@@ -109,7 +111,7 @@ def _price(outcome: ComparisonOutcome) -> list[Finding]:
     price, backend = outcome.price, outcome.plan.backend
     if not price.seconds:
         return []
-    status = "Nothing here ran on hardware, and a real device is worse than its calibration."
+    status = f"Nothing here ran on hardware. {_emulated_chip(backend)}".strip()
     if backend.is_paid:
         status = "This is the estimate; “qkfail jobs” lists what was billed."
     lead = (
@@ -120,6 +122,17 @@ def _price(outcome: ComparisonOutcome) -> list[Finding]:
     return [
         Finding(lead, f"That is {price.circuits:,} circuits in {jobs}, with calibration. {status}")
     ]
+
+
+def _emulated_chip(backend: Backend) -> str:
+    """How far an emulated device's error carries over to the real one."""
+    options = {} if backend.is_perfect else backend.get_params()
+    if options.get("model") == "realistic":
+        return (
+            f"The errors that no calibration shows are those of emulated chip {options['chip']}. "
+            "Another chip, or the real device, can do better or worse."
+        )
+    return "The calibration model is a best case." * (options.get("model") == "calibration")
 
 
 def _references(outcome: ComparisonOutcome) -> Finding:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from qkfail.experiments.noise.plan import Setting, Sweep
+from qkfail.experiments.noise.plan import Level, NoisePlan, Setting, Sweep
 from qkfail.experiments.noise.protocol import NoiseOutcome
 from qkfail.experiments.reports import style
 from qkfail.experiments.reports.page import power_of_ten
@@ -20,7 +20,7 @@ from qkfail.experiments.reports.style import BLUE, GREY, INK, PALETTE, VERMILION
 from qkfail.experiments.studies.data import Split
 from qkfail.experiments.studies.scoring import tested_interval
 
-_AXIS_TITLES = {"shots": "Shots", "noise_scale": "Multiple of calibrated noise", "width": "Qubits"}
+_AXIS_TITLES = {"shots": "Shots", "noise_scale": "Multiple of the noise", "width": "Qubits"}
 _NOISELESS: dict[str, Any] = {"color": INK, "linestyle": "--", "linewidth": 1.3}
 _CONTROL: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1.8}
 _SPLIT_LOOKS: list[dict[str, Any]] = [{"marker": "o"}, {"marker": "s", "markerfacecolor": "white"}]
@@ -35,17 +35,30 @@ def all_figures(outcome: NoiseOutcome) -> Iterator[tuple[str, Figure]]:
     yield from ((sweep.name, _sweep_figure(outcome, sweep)) for sweep in outcome.plan.sweeps)
 
 
-def _headline_figure(outcome: NoiseOutcome) -> Figure:
-    plan = outcome.plan
-    shown = {"Noiseless": (plan.base.noiseless, INK), "With noise": (plan.base, BLUE)}
-    if (clipped := plan.base.treating(repair="clip")) in plan.settings and clipped != plan.base:
-        shown["With noise, peers' clipping"] = clipped, VERMILION
-    shown["No-signal control"] = plan.control, GREY
+def headline_levels(plan: NoisePlan) -> list[tuple[Level, str]]:
+    """The settings of the first figure, each with its colour."""
+    base, raw = plan.base, plan.base.raw
+    name = "With noise" if raw == base else "Raw"
+    shown = [
+        ("Noiseless", base.noiseless, INK),
+        ("With noise" + ", corrected" * (raw != base), base, BLUE),
+        (name, raw, BLUE),
+        (f"{name}, peers' clipping", raw.treating(repair="clip"), VERMILION),
+        ("No-signal control", plan.control, GREY),
+    ]
+    levels = dict[Setting, tuple[Level, str]]()
+    for label, setting, colour in shown:
+        if setting in plan.settings:
+            levels.setdefault(setting, (Level(label, setting), colour))
+    return list(levels.values())
 
-    marks = defaultdict[str, list[Mark]](list)
+
+def _headline_figure(outcome: NoiseOutcome) -> Figure:
+    plan, marks = outcome.plan, defaultdict[str, list[Mark]](list)
     for split in plan.splits:
-        for name, (each, colour) in shown.items():
-            marks[name].append((outcome.mean(split, each), outcome.interval(split, each), colour))
+        for level, colour in headline_levels(plan):
+            interval = outcome.interval(split, level.setting)
+            marks[level.label].append((outcome.mean(split, level.setting), interval, colour))
         test = outcome.neighbour[split.name]
         interval = tested_interval(plan.data, split, test)
         marks["Nearest neighbour"].append((test["accuracy"], interval, GREY))

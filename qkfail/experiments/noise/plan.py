@@ -2,27 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from qkfail import specs
-from qkfail.backends import Backend, Statevector
+from qkfail.backends import Statevector
 from qkfail.errors import InputError, prefixed
-from qkfail.experiments.choices import Measuring, make_backend, require_width
+from qkfail.experiments.choices import Measuring, require_width
+from qkfail.experiments.noise.apparatus import PARTS, Apparatus
 from qkfail.experiments.studies.base import BackendSpec, DeviceSpec, KernelSpec, Plan, StudySettings
 from qkfail.experiments.studies.data import load_dataset, make_splits, reads_all
-from qkfail.kernels import QuantumKernel, parse_kernel
 from qkfail.settings import Section
 
 Count = Annotated[int, Field(ge=1)]
 Part = Literal["gate", "relaxation", "readout"]
+Model = Literal["realistic", "calibration"]
+Chip = Annotated[int, Field(ge=0)]
+Decoupling = bool | Literal["XX", "XpXm", "XY4"]
 Readout = Literal["exact", "m3", "none"]
 Depolarizing = Literal["single", "average", "split", "none"]
 # "clip" is "threshold" with new rows left as measured, which is what other libraries do.
 Repair = Literal["floor", "threshold", "clip", "tikhonov", "nearest", "none"]
-PARTS = {"gate": "gate_noise", "relaxation": "relaxation", "readout": "readout_noise"}
 _REPAIRS = {
     "floor": "Noise floor",
     "threshold": "Threshold",
@@ -37,7 +38,13 @@ _MATRICES_IN_A_TASK = 24  # the measurement at its peak, the exact matrix and th
 class BaseSettings(Section):
     kernel: KernelSpec = "he2:6x3"
     backend: BackendSpec = "emulator:fez:1024"
-    readout: Readout | None = None  # None: the backend's own
+    # None leaves each of these to the backend.
+    model: Model | None = None
+    chip: Chip | None = None
+    twirling: bool | None = None
+    dynamical_decoupling: Decoupling | None = None
+    equalize: bool | None = None
+    readout: Readout | None = None
     depolarizing: Depolarizing = "none"
     repair: Repair = "floor"
 
@@ -48,6 +55,11 @@ class SweepSettings(Section):
     noise_scale: list[Annotated[float, Field(ge=0)]] = Field(default_factory=list)
     noise_parts: list[list[Part]] = Field(default_factory=list)
     width: list[Count] = Field(default_factory=list)
+    model: list[Model] = Field(default_factory=list)
+    chip: list[Chip] = Field(default_factory=list)
+    twirling: list[bool] = Field(default_factory=list)
+    dynamical_decoupling: list[Decoupling] = Field(default_factory=list)
+    equalize: list[bool] = Field(default_factory=list)
     readout: list[Readout] = Field(default_factory=list)
     depolarizing: list[Depolarizing] = Field(default_factory=list)
     repair: list[Repair] = Field(default_factory=list)
@@ -67,67 +79,6 @@ class NoiseStudy(StudySettings):
     base: BaseSettings = BaseSettings()
     sweeps: SweepSettings = SweepSettings()
     trial: RepairTrial | None = None
-
-
-@dataclass(frozen=True)
-class Apparatus:
-    """A kernel and the backend that measures it. An option that the backend lacks is None."""
-
-    kernel: str
-    backend: str
-    device: str | None = None
-    shots: int | None = None
-    noise_scale: float | None = None
-    noise_parts: tuple[str, ...] | None = None
-    readout: str | None = None
-
-    def exact_kernel(self, seed: int) -> QuantumKernel:
-        kernel = parse_kernel(self.kernel, seed=seed)
-        if not isinstance(kernel, QuantumKernel):
-            raise InputError(f"a noise study needs a quantum kernel, not {self.kernel!r}")
-        return kernel
-
-    def make_backend(self, seed: int) -> Backend:
-        options = {key: vars(self)[key] for key in ("device", "shots", "noise_scale", "readout")}
-        if self.noise_parts is not None:
-            options |= {option: part in self.noise_parts for part, option in PARTS.items()}
-        backend = make_backend(self.backend, seed, **options)
-        if backend.is_paid:
-            raise InputError(
-                f"a noise study measures every matrix many times, so it does not run on the paid "
-                f"backend {self.backend!r}",
-                "emulate the device, as in emulator:fez:1024",
-            )
-        _ = backend.identity  # which refuses bad shots and options
-        return backend
-
-    def spelt_out(self) -> "Apparatus":
-        """With the backend's own options filled in, so that a sweep can recognise its base."""
-        options = self.make_backend(0).get_params()
-        known = replace(self, shots=options.get("shots"), noise_scale=options.get("noise_scale"))
-        if not options.keys() >= {"device", "readout", *PARTS.values()}:  # it simulates no device
-            return known
-        return replace(
-            known,
-            device=options["device"] if isinstance(options["device"], str) else None,
-            noise_parts=tuple(part for part, option in PARTS.items() if options[option]),
-            readout=options["readout"] or "none",
-        )
-
-    @property
-    def device_name(self) -> str | None:
-        """The name of the emulated device or of its profile, if there is one."""
-        name = self.device or (self.backend if self.noise_scale is not None else "")
-        if name.lower().endswith(".toml"):
-            return Path(name).name
-        return self.device and self.device.title()
-
-    @property
-    def description(self) -> str:
-        backend = self.make_backend(0)
-        where = "a perfect device" if backend.is_perfect else backend.place
-        where = f"emulated {self.device_name}" if self.device_name else where
-        return f"{where} with {self.shots:,} shot{'s' * (self.shots != 1)}" if self.shots else where
 
 
 @dataclass(frozen=True)
@@ -156,6 +107,18 @@ class Setting:
 
     def treating(self, **changes: Any) -> "Setting":
         return replace(self, treatment=replace(self.treatment, **changes))
+
+    @property
+    def raw(self) -> "Setting":
+        return replace(self, apparatus=self.apparatus.raw)
+
+    @property
+    def chips(self) -> str | None:
+        """The chips of the repeats in words, if the noise model has any."""
+        first, last = (self.apparatus.emulation(r).get("chip") for r in (0, self.repeats - 1))
+        if first is None:
+            return None
+        return f"chip {first}" if first == last else f"chips {first} to {last}"
 
     @property
     def noiseless(self) -> "Setting":
@@ -221,9 +184,7 @@ def plan_noise(study: NoiseStudy, built_in: bool, measuring: Measuring) -> Noise
             "file names",
             argument=next(iter(measuring.given)),
         )
-    given = study.base
-    apparatus = Apparatus(given.kernel, given.backend, readout=given.readout).spelt_out()
-    base = Setting(apparatus, Treatment(given.depolarizing, given.repair), study.repeats)
+    base = _base(study.base, study.repeats)
     sweeps = _sweeps(base, study.sweeps, study.trial)
     for setting in [base, *(sweep.base for sweep in sweeps)]:
         if setting.apparatus.make_backend(0).is_exact:
@@ -245,6 +206,14 @@ def plan_noise(study: NoiseStudy, built_in: bool, measuring: Measuring) -> Noise
     return plan
 
 
+def _base(given: BaseSettings, repeats: int) -> Setting:
+    apparatus = Apparatus(**given.model_dump(exclude={"depolarizing", "repair"})).spelt_out()
+    base = Setting(apparatus, Treatment(given.depolarizing, given.repair), repeats)
+    # The backend's correction would hide the one that the file chose.
+    has_own_correction = given.readout is not None or given.depolarizing != "none"
+    return base.raw if has_own_correction and given.equalize is None else base
+
+
 def _without_narrow_circuits(plan: NoisePlan) -> NoisePlan:
     kernels = {each.kernel: each.exact_kernel(plan.study.seed) for each in plan.apparatuses}
     del kernels[plan.base.apparatus.kernel]
@@ -262,22 +231,52 @@ def _sweeps(base: Setting, wanted: SweepSettings, trial: RepairTrial | None) -> 
         base.measuring(noise_parts=tuple(part for part in PARTS if part in some))
         for some in wanted.noise_parts
     ]
-    corrections = [base.measuring(readout=method) for method in wanted.readout]
-    corrections += [base.treating(depolarizing=method) for method in wanted.depolarizing]
+    models = _differing(base, model=wanted.model, chip=wanted.chip)
+    suppressions = _differing(
+        base, twirling=wanted.twirling, dynamical_decoupling=wanted.dynamical_decoupling
+    )
     sweeps = [
         _numeric("shots", "Shots", base, wanted.shots),
         _named("device", "Device", base, devices, _device_label),
         _numeric("noise_scale", "Noise strength", base, wanted.noise_scale),
         _named("noise_parts", "Parts of the noise", base, parts, _parts_label),
         _widths(base, wanted.width),
-        _named("correction", "Corrections", base, corrections, _correction_label),
-        _repairs("repair", "Repair", base, wanted.repair),
+        _named("model", "Model and chip", base, models, _model_label),
+        _named("suppression", "Twirling and decoupling", base, suppressions, _suppression_label),
+        _named("correction", "Corrections", base, _corrections(base, wanted), _correction_label),
+        _repairs("repair", "Repair", base.raw, wanted.repair),
     ]
     if trial is not None:
-        there = Apparatus(base.apparatus.kernel, trial.backend).spelt_out()
+        there = Apparatus(base.apparatus.kernel, trial.backend).spelt_out().raw
         first = replace(base, apparatus=there, repeats=trial.repeats)
         sweeps.append(_repairs("trial", "Repair trial", first, trial.repair))
     return [sweep for sweep in sweeps if sweep.varies]
+
+
+def _differing(base: Setting, **wanted: Sequence[Any]) -> list[Setting]:
+    """The base with one option changed at a time, but for values that are in effect already."""
+    found = {_emulations(base): base}
+    for option, values in wanted.items():
+        for value in values:
+            setting = base.measuring(**{option: value})
+            if setting.apparatus.emulation().get(option) is None:
+                needs = "the realistic model of a device" if option == "chip" else "a device"
+                raise InputError(f"sweeps.{option} needs {needs}, as in emulator:fez:1024")
+            found.setdefault(_emulations(setting), setting)
+    return list(found.values())
+
+
+def _emulations(setting: Setting) -> str:
+    return repr([setting.apparatus.emulation(repeat) for repeat in range(setting.repeats)])
+
+
+def _corrections(base: Setting, wanted: SweepSettings) -> list[Setting]:
+    """All but the backend's own start from raw values, or they would have nothing to correct."""
+    raw = base.raw
+    on_raw = [raw.measuring(readout=method) for method in wanted.readout]
+    on_raw += [raw.treating(depolarizing=method) for method in wanted.depolarizing]
+    switched = [base.measuring(equalize=is_on) for is_on in wanted.equalize]
+    return [*switched, raw, *on_raw] if on_raw else switched
 
 
 def _numeric(name: str, title: str, base: Setting, wanted: Sequence[float]) -> Sweep:
@@ -320,9 +319,21 @@ def _parts_label(setting: Setting) -> str:
     return labels[len(parts)].format(*parts).capitalize()
 
 
+def _model_label(setting: Setting) -> str:
+    return f"Realistic, {setting.chips}" if setting.chips else "Calibration"
+
+
+def _suppression_label(setting: Setting) -> str:
+    emulation = setting.apparatus.emulation()
+    steps = "Twirling" if emulation.get("twirling") else None, emulation.get("dynamical_decoupling")
+    return _joined(steps) or "Neither"
+
+
 def _correction_label(setting: Setting) -> str:
     readout = {"exact": "readout", "m3": "M3"}.get(setting.apparatus.readout or "none")
-    steps = [
-        step for step in (readout, setting.treatment.depolarizing) if step not in (None, "none")
-    ]
-    return " + ".join(map(str, steps)).capitalize() or "No correction"
+    first = "backend's own" if setting.apparatus.equalize else readout
+    return _joined([first, setting.treatment.depolarizing]).capitalize() or "No correction"
+
+
+def _joined(steps: Sequence[str | None]) -> str:
+    return " + ".join(step for step in steps if step and step != "none")

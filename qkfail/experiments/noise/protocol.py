@@ -14,7 +14,8 @@ from qkfail.backends import Backend
 from qkfail.circuits import Embedding
 from qkfail.errors import ConvergenceError, InputError, TooLargeError
 from qkfail.experiments.choices import Measuring
-from qkfail.experiments.noise.plan import Apparatus, NoisePlan, Setting, Treatment
+from qkfail.experiments.noise.apparatus import Apparatus
+from qkfail.experiments.noise.plan import NoisePlan, Setting, Treatment
 from qkfail.experiments.running.tasks import Runner, Task
 from qkfail.experiments.studies import scoring
 from qkfail.experiments.studies.base import Outcome
@@ -32,7 +33,12 @@ _COLUMNS = {
     **dict.fromkeys(["stage", "split", "sweep", "level", "kernel", "device"], "string"),
     "shots": "Int64",
     "noise_scale": float,
-    **dict.fromkeys(["noise_parts", "readout", "depolarizing", "repair"], "string"),
+    **dict.fromkeys(["noise_parts", "model"], "string"),
+    "chip": "Int64",
+    "twirling": "boolean",
+    "dynamical_decoupling": "string",
+    "equalize": "boolean",
+    **dict.fromkeys(["readout", "depolarizing", "repair"], "string"),
     **dict.fromkeys(["repeat", "fold"], "Int64"),
     "status": "string",
     **dict.fromkeys(["C", "validation_accuracy", *SCORES, "accuracy_stderr"], float),
@@ -103,7 +109,7 @@ def _task(
     seed, points = plan.study.seed, scoring.scaled_points(plan.data, split, angles=True)
     embedding = apparatus.exact_kernel(seed).embedding
     case = Selection(*points, split.folds, plan.study.selection.C)
-    backends = [apparatus.make_backend(seed + repeat) for repeat in range(repeats)]
+    backends = [apparatus.make_backend(seed, repeat) for repeat in range(repeats)]
     title = f"{apparatus.kernel} on {apparatus.backend} and the {split.name} split"
     cost = repeats * (plan.width(apparatus) / 4 + len(treatments))
     named_by = embedding, case, [backend.identity for backend in backends], treatments, seed
@@ -122,7 +128,7 @@ def _rows(
         for sweep, level, setting in named:
             for repeat, record in enumerate(records[split, setting]):
                 heading = {"split": split, "sweep": sweep, "level": level, "repeat": repeat}
-                heading |= _columns(setting)
+                heading |= _columns(setting, repeat)
                 yield heading | record | {"stage": "test"}
                 for k, rows in enumerate(record.get("folds", [])):
                     yield from (heading | row | {"stage": "validation", "fold": k} for row in rows)
@@ -130,11 +136,12 @@ def _rows(
                     yield heading | {"stage": "spectrum", "rank": rank, "eigenvalue": value}
 
 
-def _columns(setting: Setting) -> Row:
+def _columns(setting: Setting, repeat: int) -> Row:
     measured = setting.apparatus
     parts = None if measured.noise_parts is None else " ".join(measured.noise_parts) or "none"
     names = {"kernel": Path(measured.kernel).name, "device": measured.device_name}
-    return vars(measured) | vars(setting.treatment) | names | {"noise_parts": parts}
+    options = vars(measured) | measured.emulation(repeat) | {"noise_parts": parts}
+    return options | vars(setting.treatment) | names
 
 
 def run_repeats(
@@ -146,7 +153,7 @@ def run_repeats(
 ) -> list[list[Row]]:
     """For each backend, a record for each treatment of its counts.
 
-    Repeats run back to back, because an emulator then computes its expectations only once.
+    Repeats run back to back, so that an emulator computes the expectations of one chip only once.
     """
     X = np.vstack([case.train.X, case.test.X])
     points, ranks = np.unique(X + 0.0, axis=0, return_inverse=True)  # -0.0 is the same angle as 0.0
@@ -183,8 +190,11 @@ def _marking(row: Row, status: str) -> Iterator[None]:
     except TooLargeError:
         raise
     except (InputError, ConvergenceError) as error:
-        unsolved = isinstance(error, ConvergenceError)
-        row |= {"status": NOT_SOLVED if unsolved else status, "reason": error.cause}
+        if isinstance(error, ConvergenceError):
+            status = NOT_SOLVED
+        elif error.cause.startswith(NO_SIGNAL):  # as the backend's own correction may find
+            status = NO_SIGNAL
+        row |= {"status": status, "reason": error.cause}
 
 
 def _treated(

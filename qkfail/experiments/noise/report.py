@@ -1,13 +1,14 @@
 """The report of a noise study, with its findings in plain words. Every claim is computed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import isnan
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
 from qkfail.experiments.matrices import diagnostics_of
-from qkfail.experiments.noise.figures import all_figures
+from qkfail.experiments.noise.figures import all_figures, headline_levels
 from qkfail.experiments.noise.plan import Level, Setting, Sweep
 from qkfail.experiments.noise.protocol import NO_CERTIFICATE, NoiseOutcome
 from qkfail.experiments.reports import page, pictures
@@ -31,6 +32,8 @@ def render_noise(outcome: NoiseOutcome, file: Path) -> str:
         kernel=Path(base.kernel).name,
         emulated=any(apparatus.device_name for apparatus in plan.apparatuses),
         findings=findings(outcome),
+        conditions=conditions,
+        headline=[x for x, _ in headline_levels(plan) if x.setting != plan.base.noiseless],
         sweep_findings={sweep.name: _sweep_finding(outcome, sweep) for sweep in plan.sweeps},
         figures=pictures.embedded(plan.data, plan.splits, all_figures(outcome)),
         diagnostics=diagnostics_of(kernel, train.X),
@@ -55,12 +58,14 @@ def summarise_noise(outcome: NoiseOutcome) -> str:
     base = plan.base.apparatus
     lines = [f"Mean test accuracy of {base.kernel}, with C chosen by cross-validation", ""]
     lines += [row("Split", [split.name for split in plan.splits])]
-    lines += [f"Base: {base.description}", line("Base", plan.base)]
+    lines += [f"Base: {base.description}", *filter(None, [conditions([Level("", plan.base)])])]
+    lines += [line("Base", plan.base)]
     lines += [line("Noiseless", plan.base.noiseless), line("No-signal control", plan.control)]
     neighbour = [f"{outcome.neighbour[split.name]['accuracy']:.3f}" for split in plan.splits]
     lines.append(row("  Nearest neighbour", neighbour))
     for sweep in plan.sweeps:
         where = f": {sweep.base.apparatus.description}" * (sweep.name == "trial")
+        where += ", from raw values" * (sweep.name == "repair" and sweep.base != plan.base)
         lines += [sweep.title + where, *(line(x.label, x.setting) for x in sweep.levels)]
     return page.terminal_summary(outcome, lines)
 
@@ -68,6 +73,31 @@ def summarise_noise(outcome: NoiseOutcome) -> str:
 def findings(outcome: NoiseOutcome) -> list[Finding]:
     found = [find(outcome) for find in (_base, _held_out, _trial, _control, _certificates)]
     return [finding for finding in found if finding is not None]
+
+
+def conditions(levels: Sequence[Level]) -> str:
+    """The model, chips and pipeline that most levels had, and how the others differ."""
+    phrases = {level.label: _pipeline(level.setting) for level in levels}
+    usual, exceptions = mode(phrases.values()), dict[str, list[str]]()
+    for label, own in phrases.items():
+        if changes := ", ".join(phrase for phrase in own if phrase not in usual):
+            exceptions.setdefault(changes, []).append(f"“{label}”")
+    sentences = [f"Conditions: {', '.join(usual)}."] * bool(usual)
+    sentences += [f"For {', '.join(names)}: {changes}." for changes, names in exceptions.items()]
+    return " ".join(sentences)
+
+
+def _pipeline(setting: Setting) -> tuple[str, ...]:
+    if not (emulation := setting.apparatus.emulation()):
+        return ()
+    phrases = [
+        f"{emulation['model']} model",
+        setting.chips,
+        "twirled" if emulation["twirling"] else "not twirled",
+        f"{emulation['dynamical_decoupling'].replace('none', 'no')} decoupling",
+        "corrected by the backend" if setting.apparatus.equalize else "raw values",
+    ]
+    return tuple(filter(None, phrases))
 
 
 def _sweep_finding(outcome: NoiseOutcome, sweep: Sweep) -> Finding:
@@ -110,7 +140,8 @@ def _within_scatter(outcome: NoiseOutcome, split: Split, sweep: Sweep) -> bool:
 
 
 def _phrase(sweep: Sweep, level: Level) -> str:
-    return _PHRASES.get(sweep.name, f"“{level.label.lower()}”").format(level.label)
+    label = level.label if sweep.name == "suppression" else level.label.lower()  # keeps "XpXm"
+    return _PHRASES.get(sweep.name, f"“{label}”").format(level.label)
 
 
 def _score(outcome: NoiseOutcome, split: Split, setting: Setting) -> str:
@@ -125,13 +156,35 @@ def _base(outcome: NoiseOutcome) -> Finding:
     if failure := outcome.failure(split, base):
         detail += f" With it, {failure['reason']}."
     else:
-        error, diagonal = (outcome.mean(split, base, n) for n in ("kernel_error", "diagonal"))
-        detail += (
-            f" The diagonal, which should be 1, reads {diagonal:.2f}, and the other entries are "
-            f"off by {error:.3f} (root mean square)."
-        )
+        detail += f" {_errors(outcome, split)}"
     lead = f"On {base.apparatus.description}, the kernel {_score(outcome, split, base)}"
     return Finding(f"{lead} on random rows.", detail)
+
+
+def _errors(outcome: NoiseOutcome, split: Split) -> str:
+    """How far the base's entries are off, over its chips, and without the backend's correction."""
+    base = outcome.plan.base
+
+    def error(setting: Setting) -> str:
+        return f"off by {outcome.mean(split, setting, 'kernel_error'):.3f}"
+
+    def diagonal(setting: Setting) -> str:
+        reads = outcome.mean(split, setting, "diagonal")
+        return f"diagonal, which should be 1, reads {reads:.2f}, and the other entries are"
+
+    corrected = "After the backend's correction, the entries are"
+    subject = corrected if base != base.raw else f"The {diagonal(base)}"
+    text = f"{subject} {error(base)} (root mean square)."
+    if base.chips and base.repeats > 1 and base.apparatus.chip is None:
+        errors, scores = (outcome.values(split, base, n) for n in ("kernel_error", "accuracy"))
+        text += (
+            f" Over {base.chips}, that runs from {errors.min():.3f} to {errors.max():.3f}, and "
+            f"accuracy from {percent(scores.min())} to {percent(scores.max())}."
+        )
+    is_raw_known = base.raw in outcome.plan.settings and not outcome.failure(split, base.raw)
+    if base != base.raw and is_raw_known:
+        text += f" In raw values the {diagonal(base.raw)} {error(base.raw)}."
+    return text
 
 
 def _held_out(outcome: NoiseOutcome) -> Finding:
@@ -171,7 +224,8 @@ def _trial(outcome: NoiseOutcome) -> Finding | None:
     if not leads:
         return None
     if own.setting.repeats > 1:
-        details.append(f"Brackets hold the range over {own.setting.repeats} seeds.")
+        draws = "seeds and chips" if own.setting.chips else "seeds"
+        details.append(f"Brackets hold the range over {own.setting.repeats} {draws}.")
     lead = leads.get(("random", "clip")) or next(iter(leads.values()))
     where = own.setting.apparatus.description
     return Finding(f"On {where}, repair by {own.label.lower()} scores {lead}.", " ".join(details))

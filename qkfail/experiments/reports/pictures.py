@@ -7,6 +7,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from qiskit import QuantumCircuit
 
@@ -98,6 +99,8 @@ def _data_figure(data: Dataset) -> Figure:
             _dots(panel, X[shown & (data.y == code)][:, [i, j]], colour, marker, size)
             for code, (_, colour, marker) in enumerate(marks)
         ]
+        if data.positive is not None:  # failed rows crowd among safe ones, which would cover them
+            dots[data.positive].set_zorder(3)
         panel.set(xlabel=names[i], ylabel=names[j])
     if len(marks) <= _MOST_CLASSES_NAMED:
         style.add_legend(figure, dots, data.classes, columns=4, markerscale=1.6)
@@ -136,7 +139,7 @@ def _plane(panel: Axes, data: Dataset, X: np.ndarray, i: int, j: int) -> np.ndar
     return shown
 
 
-def _dots(panel: Axes, points: np.ndarray, colour: str, marker: str, size: float) -> object:
+def _dots(panel: Axes, points: np.ndarray, colour: str, marker: str, size: float) -> Line2D:
     panel.grid(False)
     panel.locator_params(nbins=5)
     (line,) = panel.plot(
