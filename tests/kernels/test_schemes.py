@@ -157,7 +157,7 @@ def test_anchors_take_ordinary_new_points_and_refuse_distant_ones(plate):
         kernel([[-1.5, -1.5, 4.5]], training)
 
 
-@pytest.mark.parametrize("scheme", [Anchors(30), RandomBases(9, 30, max_error=0.05)], ids=repr)
+@pytest.mark.parametrize("scheme", [Anchors(30), RandomBases(9, 30, max_error=0.03)], ids=repr)
 def test_anchors_refuse_or_report_the_error_of_rows_outside_the_training_data(scheme):
     kernel, training = QuantumKernel(EMBEDDING, Shots(1024, 0), scheme), 0.6 * X
     refused = 0
