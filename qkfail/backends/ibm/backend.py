@@ -46,6 +46,7 @@ from qkfail.backends.ibm.quote import (
 from qkfail.backends.ibm.retries import Retries, awaiting_bills
 from qkfail.backends.ibm.sender import Arrays, Sender
 from qkfail.backends.ibm.tracker import Tracker, unknown_fate
+from qkfail.backends.mitigation.diagonal import EQUALIZATIONS
 from qkfail.backends.mitigation.readout import METHODS
 from qkfail.backends.paid.base import PaidBackend, digest
 from qkfail.backends.paid.checks import WIDEST
@@ -90,7 +91,7 @@ class IBM(PaidBackend):
         Replaces the saved account. It is left out of pickles, since it holds the API key.
     readout : {"exact", "m3"} or None, default "exact"
         As in `Emulator`.
-    equalize : bool, default True
+    equalize : bool or "rescale", default True
         Whether each patch of the chip is corrected by its own diagonal circuits.
     copies : int, optional
         The most patches. By default as many as fit.
@@ -127,7 +128,7 @@ class IBM(PaidBackend):
         service: Any = None,
         *,
         readout: str | None = "exact",
-        equalize: bool = True,
+        equalize: bool | str = True,
         copies: int | None = None,
         twirling: bool | None = None,
         dynamical_decoupling: bool | str = False,
@@ -454,7 +455,7 @@ class IBM(PaidBackend):
     def _options(self) -> dict[str, Any]:
         """Everything that the raw outcomes depend on. The other arguments are checked here too."""
         one_of(self.readout, "readout", METHODS)
-        one_of(self.equalize, "equalize", (True, False))
+        one_of(self.equalize, "equalize", EQUALIZATIONS)
         if self.max_seconds is not None and finite_number(self.max_seconds, "max_seconds") < 0:
             raise InputError(
                 f"{{argument}} must not be negative, but is {self.max_seconds!r}",

@@ -19,6 +19,7 @@ from qkfail.backends.mitigation.readout import Readout, confusion
 from qkfail.backends.mitigation.tallies import PARITIES, per_qubit
 from qkfail.backends.requests import Result
 
+EQUALIZATIONS = (True, False, "rescale")
 FIDELITIES = np.array([0, 0.05, 0.2, 0.5, 0.8, 1])
 # The larger biases that rehearsals of 6 qubits show, and how far coherent errors raise them.
 _CAUTIOUS, _UNTWIRLED = np.array([0.005, 0.012, 0.03, 0.05, 0.06, 0.07]), 3
@@ -30,9 +31,9 @@ def cautious_bias(is_twirled: bool) -> np.ndarray:
     return _CAUTIOUS[None] * (1 if is_twirled else _UNTWIRLED)
 
 
-def can_deconvolve(bias: np.ndarray, readout: Readout) -> bool:
+def can_deconvolve(equalize: bool | str, bias: np.ndarray, readout: Readout) -> bool:
     """M3 weighs the outcomes in its own way, and so is only ever rescaled."""
-    return len(bias) > 1 and readout.method != "m3"
+    return equalize != "rescale" and len(bias) > 1 and readout.method != "m3"
 
 
 @dataclass(frozen=True, eq=False)

@@ -108,7 +108,7 @@ class PaidBackend(Backend):
         demands: Mapping[Demand, list[Request]],
         sources: Mapping[Demand, list[Source]],
         started: float,
-        equalize: bool,
+        equalize: bool | str,
     ) -> dict[Request, Result]:
         """Read each request's result from finished jobs, in a call that `started` at that time."""
         self._provenance.say_dates([s.record for each in sources.values() for s in each], started)

@@ -100,7 +100,7 @@ class Demand:
         ]
 
     def results(
-        self, ledger: Ledger, sources: Sequence[Source], readout: str | None, equalize: bool
+        self, ledger: Ledger, sources: Sequence[Source], readout: str | None, equalize: bool | str
     ) -> tuple[list[Result], list[Conditions]]:
         """Each request's answer, and the conditions that each source met."""
         known, conditions = {}, []

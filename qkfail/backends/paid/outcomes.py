@@ -50,7 +50,12 @@ def dead_patches(plan: JobPlan, outcomes: Outcomes) -> np.ndarray:
 
 
 def estimates(
-    plan: JobPlan, outcomes: Outcomes, patch: int, outcome: str, readout: str | None, equalize: bool
+    plan: JobPlan,
+    outcomes: Outcomes,
+    patch: int,
+    outcome: str,
+    readout: str | None,
+    equalize: bool | str,
 ) -> Result:
     """The estimate for each binding of one patch, which must not be dead."""
     bits, calibration = outcomes["bits"][patch], outcomes["calibration"][patch]
@@ -66,7 +71,7 @@ def estimates(
     # An error in the rates scales the checks as it does the pairs, so equalising removes it.
     measured, correction = replace(measured, calibration_shots=np.inf), Correction.rescaling()
     bias = plan.bias if len(plan.bias) else cautious_bias(plan.twirls > 1)
-    if can_deconvolve(bias, measured):
+    if can_deconvolve(equalize, bias, measured):
         counts = tallies.tally_of("distribution", bits[is_check], width).sum(axis=0, keepdims=True)
         correction = Correction.deconvolving(counts / counts.sum(), measured)
     table = None if correction.weights is None else correction.weights[0]

@@ -14,6 +14,7 @@ import numpy as np
 
 from qkfail.backends.base import Backend
 from qkfail.backends.devices.device import Device
+from qkfail.backends.mitigation.diagonal import EQUALIZATIONS
 from qkfail.backends.mitigation.readout import require_method
 from qkfail.backends.paid.base import PaidBackend
 from qkfail.backends.paid.demand import Demand, require_signal
@@ -49,7 +50,7 @@ class Sampler(PaidBackend):
         The record of jobs. By default $QKFAIL_LEDGER, or else ~/.qkfail/ledger.sqlite.
     readout : {"exact", "m3"} or None, default "exact"
         As in `Emulator`. Every job measures its own rates, so a change of method is free.
-    equalize : bool, default True
+    equalize : bool or "rescale", default True
         Whether each job's entries are corrected by its own diagonal circuits. A change is free.
 
     Examples
@@ -77,7 +78,7 @@ class Sampler(PaidBackend):
         ledger: str | PathLike[str] | None = None,
         readout: str | None = "exact",
         *,
-        equalize: bool = True,
+        equalize: bool | str = True,
     ) -> None:
         self.device = device
         self.shots = shots
@@ -258,7 +259,7 @@ class Sampler(PaidBackend):
 
     def _options(self) -> dict[str, Any]:
         require_method(self.readout)
-        one_of(self.equalize, "equalize", (True, False))
+        one_of(self.equalize, "equalize", EQUALIZATIONS)
         if self.max_shots is not None:
             whole_number(self.max_shots, "max_shots", minimum=0)
         parts = self._parts()

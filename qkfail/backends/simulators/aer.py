@@ -41,7 +41,7 @@ class Aer(DeviceSimulator):
     ----------
     device : str, BackendV2 or profile, optional
         As in `Emulator`, or an Aer simulator with its own noise model. None is a perfect device.
-    shots, seed, readout, model, chip, equalize, twirling, dynamical_decoupling
+    shots, seed, readout, model, chip, equalize, twirling, dynamical_decoupling, shorten
         As in `Emulator`. A twirled circuit runs as the average over its twirls.
     noise_scale, gate_noise, relaxation, readout_noise
         As in `Emulator`.
@@ -62,16 +62,17 @@ class Aer(DeviceSimulator):
         *,
         model: str = "realistic",
         chip: int = 0,
-        equalize: bool = True,
+        equalize: bool | str = True,
         twirling: bool | None = None,
         dynamical_decoupling: bool | str = False,
+        shorten: bool = True,
         noise_scale: float = 1.0,
         gate_noise: bool = True,
         relaxation: bool = True,
         readout_noise: bool = True,
     ) -> None:
         parts = noise_scale, gate_noise, relaxation, readout_noise
-        pipeline = equalize, twirling, dynamical_decoupling
+        pipeline = equalize, twirling, dynamical_decoupling, shorten
         super().__init__(device, shots, seed, readout, *parts, model, chip, *pipeline)
 
     def require_width(self, width: int) -> None:

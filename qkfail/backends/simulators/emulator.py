@@ -46,13 +46,16 @@ class Emulator(DeviceSimulator):
         Aer's textbook model, and a best case.
     chip : int, default 0
         Draws those hidden errors. Try several, since a real chip is not known in advance.
-    equalize : bool, default True
-        Whether entries are corrected by diagonal circuits. False gives them raw.
+    equalize : bool or "rescale", default True
+        Whether entries are corrected by diagonal circuits. False gives them raw, and "rescale"
+        leaves out the deconvolution.
     twirling : bool, optional
         Whether gates and readout are twirled. By default they are under the realistic model, on a
         device with IBM's gates.
     dynamical_decoupling : bool or str, default False
         As in `IBM`.
+    shorten : bool, default True
+        False leaves a circuit as Qiskit's router gives it, to show what qkfail's compiler gains.
     noise_scale : float, default 1.0
         Multiplies all the noise.
     gate_noise, relaxation, readout_noise : bool, default True
@@ -84,9 +87,10 @@ class Emulator(DeviceSimulator):
         *,
         model: str = "realistic",
         chip: int = 0,
-        equalize: bool = True,
+        equalize: bool | str = True,
         twirling: bool | None = None,
         dynamical_decoupling: bool | str = False,
+        shorten: bool = True,
         noise_scale: float = 1.0,
         gate_noise: bool = True,
         relaxation: bool = True,
@@ -96,7 +100,7 @@ class Emulator(DeviceSimulator):
         gpu: bool = False,
     ) -> None:
         parts = noise_scale, gate_noise, relaxation, readout_noise
-        pipeline = equalize, twirling, dynamical_decoupling
+        pipeline = equalize, twirling, dynamical_decoupling, shorten
         super().__init__(device, shots, seed, readout, *parts, model, chip, *pipeline)
         self.packed = packed
         self.copies = copies
@@ -143,7 +147,9 @@ class Emulator(DeviceSimulator):
 
     def _on_all_patches(self, job: Draw) -> Answers:
         circuit = job.pairs.circuit
-        patches = pack(self._device_for(circuit.width), circuit, job.outcome)[: self._copies()]
+        patches = pack(self._device_for(circuit.width), circuit, self._reading(job.outcome))[
+            : self._copies()
+        ]
         bias = self._bias(job.pairs, patches[0]) if self._equalizes(job) else None
         places, parts = [], []
         for load in loads_of(job, patches, self.suppression):
@@ -160,7 +166,7 @@ class Emulator(DeviceSimulator):
         """All jobs share a patch's weights, whose noise is slight. Each has its own rescaling."""
         job, patch, is_check = self._twirled(load.job, load.patch), load.patch, load.slots < 0
         correction, width = Correction.rescaling(), len(patch.qubits)
-        if can_deconvolve(bias, readout):
+        if can_deconvolve(self.equalize, bias, readout):
             checks = job.part(np.flatnonzero(is_check)[:: math.ceil(is_check.sum() / _MOST_CHECKS)])
             shares = self._diagonal_shares(checks, patch).mean(axis=0, keepdims=True)
             correction = Correction.deconvolving(shares, readout)

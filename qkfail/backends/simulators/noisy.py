@@ -22,7 +22,7 @@ from qkfail.backends.devices.device import (
 from qkfail.backends.devices.jobs import Suppression
 from qkfail.backends.devices.noise import MODELS, Noise, can_twirl
 from qkfail.backends.mitigation.depolarizing import signal_of
-from qkfail.backends.mitigation.diagonal import Correction, can_deconvolve
+from qkfail.backends.mitigation.diagonal import EQUALIZATIONS, Correction, can_deconvolve
 from qkfail.backends.mitigation.readout import METHODS, Readout
 from qkfail.backends.randomness import key_of, pair_keys
 from qkfail.backends.requests import Pairs, Price, Request, Result
@@ -53,9 +53,10 @@ class DeviceSimulator(ShotSimulator):
         readout_noise: bool,
         model: str,
         chip: int,
-        equalize: bool,
+        equalize: bool | str,
         twirling: bool | None,
         dynamical_decoupling: bool | str,
+        shorten: bool,
     ) -> None:
         super().__init__(shots, seed)
         self.device = device
@@ -69,6 +70,7 @@ class DeviceSimulator(ShotSimulator):
         self.equalize = equalize
         self.twirling = twirling
         self.dynamical_decoupling = dynamical_decoupling
+        self.shorten = shorten
 
     @property
     def device(self) -> "DeviceSource | None":
@@ -92,7 +94,9 @@ class DeviceSimulator(ShotSimulator):
 
     @property
     def identity(self) -> str:
-        return repr((super().identity, self._hidden_options(), self.readout, self.equalize))
+        return repr(
+            (super().identity, self._hidden_options(), self.readout, self.equalize, self.shorten)
+        )
 
     @property
     def suppression(self) -> Suppression:
@@ -161,7 +165,9 @@ class DeviceSimulator(ShotSimulator):
 
         if self._device is None or self._device.noise_model is not None:
             return None
-        options = {name: getattr(self, name) for name in (*_REHEARSED, "twirling", "copies")}
+        options = {
+            name: getattr(self, name) for name in (*_REHEARSED, "twirling", "copies", "shorten")
+        }
         return rehearsal_of(self._device, shots, self.readout, packed=True, **options)
 
     def portable_settings(self) -> dict[str, Any]:
@@ -183,7 +189,11 @@ class DeviceSimulator(ShotSimulator):
         -------
         Compiled
         """
-        return compile_for(self._device_for(template.width), template, outcome)
+        return compile_for(self._device_for(template.width), template, self._reading(outcome))
+
+    def _reading(self, outcome: str) -> str | None:
+        """What the compiler may shorten a circuit for."""
+        return outcome if one_of(self.shorten, "shorten", (True, False)) else None
 
     def _device_for(self, width: int) -> Device:
         return self._device or load_device({"qubits": width, "coupling": "full"})
@@ -216,7 +226,7 @@ class DeviceSimulator(ShotSimulator):
 
     def _conditions(self) -> tuple[Any, ...]:
         one_of(self.readout, "readout", METHODS)
-        one_of(self.equalize, "equalize", (True, False))
+        one_of(self.equalize, "equalize", EQUALIZATIONS)
         device = self._device and self._device.fingerprint
         return *super()._conditions(), device, self._noise_options()
 
@@ -244,7 +254,7 @@ class DeviceSimulator(ShotSimulator):
 
         bias = self._bias(pairs, patch, by_point=True)
         correction, weights = Correction.rescaling(len(rows)), None
-        if can_deconvolve(bias, readout):
+        if can_deconvolve(self.equalize, bias, readout):
             correction = Correction.deconvolving(self._diagonal_shares(checks, patch), readout)
             weights = np.zeros((len(pairs.rows), 2 ** len(patch.qubits)))
             weights[rows] = correction.weights
@@ -267,7 +277,7 @@ class DeviceSimulator(ShotSimulator):
         return Result(mean, variance, np.broadcast_to(job.shots or 0, mean.shape))
 
     def _equalizes(self, job: Draw) -> bool:
-        return self.equalize and job.outcome == "zero" and self._device is not None
+        return bool(self.equalize) and job.outcome == "zero" and self._device is not None
 
     def _bias(self, pairs: Pairs, patch: Compiled, by_point: bool = False) -> np.ndarray:
         return expected_bias(pairs, patch, self.noise(len(patch.qubits)), by_point)

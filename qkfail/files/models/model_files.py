@@ -4,6 +4,7 @@ import io
 import json
 import os
 from dataclasses import asdict
+from dataclasses import fields as fields_of
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
@@ -12,12 +13,13 @@ import numpy as np
 
 from qkfail.errors import InputError
 from qkfail.files.atomic import replacing
+from qkfail.files.models.migrations import from_format_1
 from qkfail.files.models.saved import ClassifierModel, CriterionModel
 from qkfail.files.opening import DAMAGE, naming, require_unpackable, unpack
 from qkfail.files.strains.units import SHEARS, UNITS, Convention
 from qkfail.laminate.envelope import SYMMETRIES, Envelope
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "model.json"
 _NAME_OFFSET = 30  # where a zip archive has the name of its first member
 
@@ -44,7 +46,7 @@ def save_model(model: Any, path: str | os.PathLike[str]) -> None:
         fields["convention"] = asdict(model.convention)
         del fields["envelope"], fields["seen_failures"]
     else:
-        kind, fields = "classifier", {k: v for k, v in vars(model).items() if k != "kernel"}
+        kind, fields = "classifier", {f.name: getattr(model, f.name) for f in fields_of(model)}
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
     header = {"qkfail_model_format": FORMAT, "kind": kind}
     header |= {name: value for name, value in fields.items() if name not in arrays}
@@ -123,7 +125,7 @@ def _header(archive: ZipFile, size: int) -> dict[str, Any]:
             f"{FORMAT}",
             "upgrade qkfail",
         )
-    _require(version == FORMAT)
+    _require(version in range(1, FORMAT + 1))
     return header
 
 
@@ -159,6 +161,8 @@ def _criterion(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Criteri
 
 
 def _classifier(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> ClassifierModel:
+    if header["qkfail_model_format"] == 1:
+        header["kernel_record"] = from_format_1(header["kernel_record"])
     names = ("features", "classes", "kernel_record", "provenance")
     model = ClassifierModel(**{name: header[name] for name in names}, **arrays)  # type: ignore[arg-type]
     size, count = model.points.shape

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from qkfail.checks import as_points
 from qkfail.errors import InputError
+from qkfail.files.models.migrations import carried_over
 from qkfail.files.strains.units import Convention
 from qkfail.laminate.envelope import Envelope, Margins
 from qkfail.memory import by_blocks
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from qkfail.kernels import Kernel
     from qkfail.laminate import FailureCriterion
     from qkfail.learning import KernelSVC
+    from qkfail.learning.solver import Machine
 
 _SLACK = 0.25  # of a feature's training range, on either side of it
 
@@ -303,17 +305,14 @@ class ClassifierModel:
         InputError
             If a row lies far outside the training range. `outside` finds such rows.
         """
-        from qkfail.learning.solver import Machine
-
         if far := self.outside(X):
             row = min(far)
             raise InputError(
                 f"{len(far):,} rows get no label, such as row {row}, where {far[row]}",
                 "leave out those that model.outside(X) names, or train on data that covers them",
             )
-        classes, size = np.array(self.classes), len(self.points)
-        machine = Machine(classes, self.support, self.coef, self.intercept, 0.0, size)
-        return machine.elect(self._first_over_second(X))
+        values = self._first_over_second(X)
+        return self._machine.elect(values)
 
     def outside(self, X: ArrayLike) -> dict[int, str]:
         """Find the rows that lie too far from the training data to be given a class.
@@ -369,28 +368,27 @@ class ClassifierModel:
         return points
 
     def _first_over_second(self, X: ArrayLike) -> np.ndarray:
-        points = self._checked(X)
-        self._require_training_matrix()
+        points, machine = self._checked(X), self._machine
         values = by_blocks(
-            lambda part: self.kernel.columns(part, self.points, self.support) @ self.coef.T,
+            lambda part: self.kernel.columns(part, self.points, machine.support) @ machine.coef.T,
             (points - self.offset) * self.factor,
             len(self.points),
         )
-        return values + self.intercept
+        return values + machine.intercept
 
-    def _require_training_matrix(self) -> None:
-        """Find the training matrix again, since a scheme uses it to estimate new rows."""
+    @cached_property
+    def _machine(self) -> "Machine":
+        """The training matrix is found again first, since a scheme uses it to estimate new rows."""
+        from qkfail.learning.solver import Machine
+
+        classes, size = np.array(self.classes), len(self.points)
+        machine = Machine(classes, self.support, self.coef, self.intercept, 0.0, size)
         kernel: Any = self.kernel
         if not len(self.row_sums):
-            return
+            return machine
         if kernel.is_paid and kernel.price(self.points).circuits:
             raise InputError(
                 "the ledger does not hold this model's training matrix",
                 "give the --ledger that it was fitted with",
             )
-        if not np.allclose(kernel(self.points).sum(axis=1), self.row_sums, rtol=1e-6):
-            raise InputError(
-                "the backend no longer gives the matrix that this model was fitted on, so its "
-                "predictions would differ",
-                "fit it again",
-            )
+        return carried_over(machine, self.row_sums, kernel(self.points))
