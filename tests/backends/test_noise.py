@@ -1,11 +1,14 @@
 """Emulator against Aer, Aer against Qiskit's own device model, and both against closed forms."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 from qiskit.circuit.library import RXGate
+from qiskit.quantum_info import PTM, SuperOp, pauli_basis
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, coherent_unitary_error
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
@@ -13,38 +16,120 @@ from scipy import stats
 
 from qkfail import HE2, IQP, InputError, Product, QuantumKernel, TooLargeError
 from qkfail.backends import Aer, Emulator, Shots
+from qkfail.backends.devices.compilation import Compiled
+from qkfail.backends.devices.device import load_device
+from qkfail.backends.devices.faults import Fault
+from qkfail.backends.devices.jobs import Suppression
+from qkfail.backends.devices.noise import Noise
+from qkfail.backends.simulators.aer import aer_error
+from qkfail.backends.simulators.factorised import NoisyPatch
+from qkfail.circuits import Template
 from qkfail.kernels import AllPairs
+from qkfail.simulation.arrays import CPU
 
 ROOT = Path(__file__).parents[2]
 X = np.random.default_rng(0).uniform(0, 1.5, (5, 3))
 EMBEDDINGS = {"he2": HE2(4, 2), "iqp": IQP(3, 2), "own": ROOT / "circuits" / "ring.qasm"}
 
 
-def estimate(embedding, backend, points=X):
+SETTINGS = {
+    "calibration": {"model": "calibration"},
+    "twirled": {},
+    "plain": {"twirling": False},
+    "decoupled": {"twirling": False, "dynamical_decoupling": "XY4"},
+}
+
+
+def estimate(embedding, backend, points=X, equalize=False):
+    """By default with raw values, which show the noise itself."""
+    if "equalize" in backend.get_params():
+        backend.set_params(equalize=equalize)
     return QuantumKernel(embedding, backend, AllPairs(repair=None)).estimate(points)
 
 
 def agreement(a, b):
     """The chance of two estimates differing this much by shot noise alone."""
-    z = ((a.values - b.values) / np.hypot(a.stderr, b.stderr))[np.triu_indices(len(a.values))]
+    z = ((a.values - b.values) / np.hypot(a.unrepaired.variance**0.5, b.unrepaired.variance**0.5))[
+        np.triu_indices(len(a.values))
+    ]
     return stats.chi2.sf(z @ z, len(z))
 
 
-@pytest.mark.parametrize("readout", ["exact", None])
-@pytest.mark.parametrize("device", ["fez", "sherbrooke"])
+@pytest.mark.parametrize(
+    ("device", "readout", "setting"),
+    [("fez", "exact", setting) for setting in SETTINGS]
+    + [("sherbrooke", None, "calibration"), ("sherbrooke", None, "twirled")],
+)
 @pytest.mark.parametrize("embedding", EMBEDDINGS.values(), ids=EMBEDDINGS)
-def test_emulator_agrees_with_aer_unless_its_noise_is_wrong(embedding, device, readout):
-    referee = estimate(embedding, Aer(device, 10**6, 0, readout))
-    assert agreement(referee, estimate(embedding, Emulator(device, 10**6, 0, readout))) > 1e-3
-    assert agreement(referee, estimate(embedding, Emulator(device, None, 0, readout))) > 1e-3
+def test_emulator_agrees_with_aer_unless_its_noise_is_wrong(embedding, device, readout, setting):
+    def run(kind, shots=10**8, **wrong):
+        return estimate(embedding, kind(device, shots, 0, readout, **SETTINGS[setting] | wrong))
+
+    referee = run(Aer)
+    assert agreement(referee, run(Emulator)) > 1e-3
+    assert agreement(referee, run(Emulator, None)) > 1e-3
     for wrong in {"noise_scale": 1.1}, {"relaxation": False}, {"gate_noise": False}:
-        mistaken = estimate(embedding, Emulator(device, 10**6, 0, readout, **wrong))
-        assert agreement(referee, mistaken) < 1e-6
+        assert agreement(referee, run(Emulator, **wrong)) < 1e-6
+    assert (agreement(referee, run(Emulator, chip=1)) < 1e-6) == (setting != "calibration")
+
+
+def test_emulator_and_aer_correct_alike():
+    referee, emulated = (
+        estimate(HE2(4, 2), kind("fez", 10**8, 0, twirling=False), equalize=True)
+        for kind in (Aer, Emulator)
+    )
+    assert agreement(referee, emulated) > 1e-3
+    np.testing.assert_allclose(referee.stderr, emulated.stderr, rtol=0.05)
+
+
+def test_a_waiting_qubit_decays_and_turns_unless_it_is_decoupled():
+    # Qubit 0 waits in |+> while qubit 1 takes 100 pulses.
+    circuit = QuantumCircuit(2)
+    circuit.sx(0)
+    circuit.cz(0, 1)
+    for _ in range(100):
+        circuit.x(1)
+    circuit.cz(0, 1)
+    circuit.sx(0)
+    circuit.rz(x := Parameter("x"), 1)
+    patch = Compiled((0, 1), Template(circuit, (x,)), Template(QuantumCircuit(2), (x,)))
+    device = load_device(
+        {"qubits": 2, "t2_us": [20, 1e9], "one_qubit_ns": 50, "two_qubit_ns": 1e-3}
+    )
+
+    def coherence(**options):
+        noisy = NoisyPatch(patch, Noise(device, **options), CPU)
+        return 2 * noisy.diagonals(np.zeros((1, 1)))[0, 1] - 1
+
+    pulses, wait = 0.05 / 20, 5 / 20  # in units of T2; the last pulse's own decay is along Z
+    assert coherence(model="calibration") == pytest.approx(np.exp(-pulses), abs=1e-3)
+    turns = np.arccos([coherence(chip=chip) / np.exp(-pulses - wait) for chip in range(60)])
+    assert np.sqrt(np.mean(turns**2)) == pytest.approx(2 * np.pi * 12e3 * 5e-6, rel=0.2)
+    decoupled = coherence(suppression=Suppression(decoupling="XX"))
+    assert decoupled == pytest.approx(np.exp(-pulses - wait), abs=2e-3)
+
+
+def test_a_twirled_fault_is_the_mean_over_its_twirls():
+    fault = Fault((0, 1), ((1.0, 0.7), (2.0, 1.5)), 0.03, 0.1, (0.2, -0.3, 0.1))
+    channel = SuperOp(aer_error(fault))
+    np.testing.assert_allclose(fault.transfer_matrix(), PTM(channel).data, atol=1e-12)
+    twirls = [SuperOp(p).compose(channel).compose(SuperOp(p)) for p in pauli_basis(2)]
+    mean = sum(PTM(each).data for each in twirls) / 16
+    np.testing.assert_allclose(replace(fault, is_twirled=True).transfer_matrix(), mean, atol=1e-12)
+
+
+def test_the_chip_draws_the_hidden_errors_and_the_seed_only_the_shots():
+    def values(seed, chip, shots=None):
+        return estimate(HE2(3, 2), Emulator("fez", shots, seed, chip=chip)).values
+
+    np.testing.assert_array_equal(values(0, 0), values(1, 0))
+    assert np.abs(values(0, 0) - values(0, 1)).max() > 1e-3
+    assert np.abs(values(0, 0, 100) - values(1, 0, 100)).max() > 1e-3
 
 
 def test_emulator_equals_qiskits_own_model_of_a_device():
     device, embedding = FakeManilaV2(), IQP(3, 2)
-    backend = Emulator(device, shots=None, readout_noise=False)
+    backend = Emulator(device, shots=None, readout_noise=False, model="calibration")
     compiled = backend.compile(embedding.template(3))
     first, second = sorted(X[:2].tolist())
     bound = compiled.circuit.assign_parameters([*first, *second])
@@ -71,13 +156,18 @@ def test_readout_error_has_its_closed_form_and_is_corrected(kind, readout):
     device = {"qubits": 1, "read_0_as_1": 0.02, "read_1_as_0": 0.15}
     true = np.cos((X[:, :1] - X[:, 0]) / 2) ** 2
     expected = true if readout else 0.98 * true + 0.15 * (1 - true)
-    measured = estimate(Product(1), kind(device, 10**8, 0, readout), X[:, :1])
+    measured = estimate(Product(1), kind(device, 10**8, 0, readout, model="calibration"), X[:, :1])
     np.testing.assert_allclose(measured.values, expected, atol=3e-4)
 
 
 def test_the_two_directions_of_a_devices_readout_are_kept_apart():
     backend = Emulator(
-        device := FakeManilaV2(), None, readout=None, gate_noise=False, relaxation=False
+        device := FakeManilaV2(),
+        None,
+        readout=None,
+        gate_noise=False,
+        relaxation=False,
+        model="calibration",
     )
     known = device.properties().qubit_property(*backend.compile(Product(1).template(1)).qubits)
     gram = estimate(Product(1), backend, [[0], [np.pi]]).values
@@ -148,6 +238,11 @@ def test_emulator_names_aer_for_a_wide_circuit():
         ({"device": {"qubits": 3, "t1": 5}}, "unknown key 't1'"),
         ({"device": {"qubits": 3, "read_0_as_1": [0.1]}}, "one number or 3"),
         ({"device": {"qubits": 3, "coupling": [[0, 3]]}}, "must join two of qubits 0 to 2"),
+        ({"model": "textbook"}, "model must be one of"),
+        ({"chip": -1}, "chip must be"),
+        ({"equalize": "yes"}, "equalize must be one of"),
+        ({"twirling": 2}, "twirling must be one of"),
+        ({"dynamical_decoupling": "YY"}, "dynamical_decoupling must be one of"),
         ({"readout": "best"}, "readout must be one of"),
         ({"noise_scale": -1}, "must not be negative"),
         ({"noise_scale": 1000}, "too noisy to correct"),

@@ -19,7 +19,9 @@ BACKENDS = {
     "aer": lambda noisy, standin: Aer(DEVICE, 20_000, 0, readout_noise=noisy),
     "emulator": lambda noisy, standin: Emulator(DEVICE, 20_000, 0, readout_noise=noisy),
     "expectation": lambda noisy, standin: Emulator(DEVICE, None, readout_noise=noisy),
-    "packed": lambda noisy, standin: Emulator(DEVICE, 20_000, 0, readout_noise=noisy, packed=True),
+    "packed": lambda noisy, standin: Emulator(
+        DEVICE, 20_000, 0, readout_noise=noisy, packed=True, twirling=False
+    ),
     "ibm": lambda noisy, standin: on_standin(standin, noisy),
 }
 

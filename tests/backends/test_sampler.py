@@ -17,6 +17,7 @@ from qiskit.circuit.library import CZGate
 from qiskit.primitives import BackendSamplerV2, StatevectorSampler
 from qiskit.providers import JobStatus
 from qiskit.providers.basic_provider import BasicSimulator
+from qiskit.quantum_info import Statevector
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, depolarizing_error
 from qiskit_aer.primitives import SamplerV2 as AerSampler
@@ -34,7 +35,7 @@ GATES = ["r", "cz"]
 EMBEDDING = HE2(2, 2)
 X = np.random.default_rng(0).uniform(0, 2.5, (6, 2))
 EXACT = QuantumKernel(EMBEDDING)(X)
-PAIRS = 21
+PAIRS = 15
 STUDY = """
 backend = "sampler:chip:500"
 data = { table = "all.csv", label = "label" }
@@ -56,8 +57,10 @@ def assert_right(estimate):
 
 
 def pairs_paid(chip):
-    """The circuits that the chip was sent, without those of calibration, which entangle nothing."""
-    return sum("cz" in circuit.count_ops() for job in chip.jobs for circuit in job.circuits)
+    """The circuits of two different points that the chip was sent: only they change |00>."""
+    circuits = (c for job in chip.jobs for c in job.circuits if "cz" in c.count_ops())
+    states = (Statevector(c.remove_final_measurements(inplace=False)) for c in circuits)
+    return sum(state.probabilities()[0] < 1 - 1e-9 for state in states)
 
 
 def at_job(number, error):

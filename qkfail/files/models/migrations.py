@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def from_format_1(record: Any) -> Any:
-    """A kernel's record, with the settings that format 1 left unsaid since they were its only ones."""
+    """A kernel's record, with the settings that format 1 did not state, as it had no others."""
     if isinstance(record, list):
         return [from_format_1(item) for item in record]
     if not isinstance(record, dict) or "settings" not in record:
@@ -30,7 +30,7 @@ def from_format_1(record: Any) -> Any:
 
 
 def carried_over(machine: "Machine", row_sums: np.ndarray, gram: np.ndarray) -> "Machine":
-    """The machine for today's training matrix, where `row_sums` are those of the one it was fitted on.
+    """The machine for today's training matrix. `row_sums` are those of the one it was fitted on.
 
     A better estimator or a newer library can give the same kernel with other noise. The old weights
     would not suit that, so they are found again, on the same support vectors.
