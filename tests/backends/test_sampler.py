@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -175,19 +176,21 @@ class TestDevices:
 
     def test_readout_is_corrected_and_a_change_of_method_is_free(self):
         corrected = kernel_on(chip := Chip(GATES), 4000)(X)
-        as_read = kernel_on(chip, 4000, max_shots=None, readout=None)(X)
+        as_read = kernel_on(chip, 4000, max_shots=None, readout=None, equalize=False)(X)
         assert corrected.diagonal().mean() == pytest.approx(1, abs=0.006)
         assert as_read.diagonal().mean() == pytest.approx(0.98 * 0.99, abs=0.006)
 
     def test_simulators_with_other_noise_do_not_share_results(self):
+        def diagonal(device):
+            return kernel_on(device, 200, equalize=False)(X[:2])[0, 0]
+
         noise = NoiseModel()
         noise.add_all_qubit_quantum_error(depolarizing_error(0.05, 2), "cx")
-        assert kernel_on(AerSimulator(seed_simulator=0), 200)(X[:2])[0, 0] == 1
-        assert kernel_on(AerSimulator(noise_model=noise, seed_simulator=0), 200)(X[:2])[0, 0] < 0.97
+        assert diagonal(AerSimulator(seed_simulator=0)) == 1
+        assert diagonal(AerSimulator(noise_model=noise, seed_simulator=0)) < 0.97
         noise.add_all_qubit_quantum_error(depolarizing_error(0.5, 2), "cz")
-        assert kernel_on(AerSampler(seed=0), 200)(X[:2])[0, 0] == 1
-        noisy = AerSampler(seed=0, options={"run_options": {"noise_model": noise}})
-        assert kernel_on(noisy, 200)(X[:2])[0, 0] < 0.9
+        assert diagonal(AerSampler(seed=0)) == 1
+        assert diagonal(AerSampler(seed=0, options={"run_options": {"noise_model": noise}})) < 0.9
 
     @pytest.mark.parametrize(
         ("device", "cause"),
@@ -238,7 +241,7 @@ class TestTheCap:
             kernel_on(chip, max_shots=needed - 1)(X)
         assert chip.jobs == []
         kernel_on(chip, max_shots=needed)(X)
-        assert chip.shots_billed == needed > 1000 * PAIRS
+        assert chip.shots_billed == needed > 1000 * (PAIRS + len(X))
 
         kernel_on(chip, max_shots=needed)(X[::-1])
         with pytest.raises(BudgetError, match=f"the ledger has sent {needed:,}"):
@@ -313,7 +316,7 @@ class TestPayingOnce:
             kernel_on(chip)(X)
         assert len(chip.jobs) == 2
         assert_right(kernel_on(chip).estimate(X))
-        assert pairs_paid(chip) == PAIRS + Ledger().records()[1].pairs
+        assert pairs_paid(chip) == PAIRS + pairs_paid(SimpleNamespace(jobs=chip.jobs[1:2])) > PAIRS
         assert Ledger().shots_spent() == chip.shots_billed
         assert SECRET.encode() not in Ledger().path.read_bytes()
 
@@ -402,7 +405,7 @@ class TestCommands:
         np.testing.assert_allclose(np.load("K.npy"), exact, atol=0.12)
         assert named_chip.shots_billed == int(cap)
         listed = run("jobs")
-        assert re.search(r"job-0 .* chip +done +7 +500 +- +-", listed)
+        assert re.search(r"job-0 .* chip +done +8 +500 +- +-", listed)
         assert f"Shots sent: {int(cap):,}" in listed
         assert "No circuit is left" in run(f"plan points.csv {self.OPTIONS}")
 
