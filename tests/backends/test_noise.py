@@ -62,8 +62,9 @@ def agreement(a, b):
 )
 @pytest.mark.parametrize("embedding", EMBEDDINGS.values(), ids=EMBEDDINGS)
 def test_emulator_agrees_with_aer_unless_its_noise_is_wrong(embedding, device, readout, setting):
-    def run(kind, shots=10**8, **wrong):
-        return estimate(embedding, kind(device, shots, 0, readout, **SETTINGS[setting] | wrong))
+    def run(kind, shots=8192, **wrong):  # one circuit has only so many twirls, but repeats add more
+        backend = kind(device, shots, 0, readout, **SETTINGS[setting] | wrong)
+        return estimate(embedding, backend).top_up(10**4)
 
     referee = run(Aer)
     assert agreement(referee, run(Emulator)) > 1e-3
@@ -103,7 +104,7 @@ def test_a_waiting_qubit_decays_and_turns_unless_it_is_decoupled():
 
     pulses, wait = 0.05 / 20, 5 / 20  # in units of T2; the last pulse's own decay is along Z
     assert coherence(model="calibration") == pytest.approx(np.exp(-pulses), abs=1e-3)
-    turns = np.arccos([coherence(chip=chip) / np.exp(-pulses - wait) for chip in range(60)])
+    turns = np.arccos([coherence(chip=chip) / np.exp(-pulses - wait) for chip in range(200)])
     assert np.sqrt(np.mean(turns**2)) == pytest.approx(2 * np.pi * 12e3 * 5e-6, rel=0.2)
     decoupled = coherence(suppression=Suppression(decoupling="XX"))
     assert decoupled == pytest.approx(np.exp(-pulses - wait), abs=2e-3)
@@ -144,10 +145,13 @@ def test_trajectories_agree_with_the_emulator():
     # Too few shots to pay for a density matrix, so Aer draws each one, readout included.
     device = {"qubits": 7, "two_qubit_error": 0.02, "read_0_as_1": 0.08, "read_1_as_0": 0.01}
     embedding, points = HE2(7, 2), 0.1 * np.random.default_rng(0).random((7, 3))
-    sampled = estimate(embedding, Aer(device, 30, 0, None), points)
-    expected = estimate(embedding, Emulator(device, None, 0, None), points)
+    textbook = SETTINGS["calibration"]
+    sampled = estimate(embedding, Aer(device, 30, 0, None, **textbook), points)
+    expected = estimate(embedding, Emulator(device, None, 0, None, **textbook), points)
     assert agreement(sampled, expected) > 1e-3
-    assert agreement(sampled, estimate(embedding, Emulator(device, None), points)) < 1e-6
+    assert (
+        agreement(sampled, estimate(embedding, Emulator(device, None, **textbook), points)) < 1e-6
+    )
 
 
 @pytest.mark.parametrize("readout", [None, "exact", pytest.param("m3", marks=pytest.mark.m3)])

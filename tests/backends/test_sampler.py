@@ -152,7 +152,7 @@ class TestDevices:
         assert np.abs(first.top_up().measured - first.measured).max() > 1e-3
 
     def test_a_seeded_sampler_does_not_give_two_circuits_the_same_luck(self):
-        near_copies = X[0] + 1e-9 * np.arange(8)[:, None]
+        near_copies = X[0] + 1e-9 * np.arange(24)[:, None]
         estimate = kernel_on(StatevectorSampler(seed=1)).estimate(near_copies, X[1:2])
         assert estimate.measured.std() > 0.4 * estimate.stderr.mean()
 

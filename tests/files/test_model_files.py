@@ -1,5 +1,6 @@
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -15,8 +16,10 @@ from qkfail.backends import IBM, Emulator, Shots
 from qkfail.errors import InputError
 from qkfail.files import load_model, save_model
 from qkfail.files.models.kernel_records import rebuild, record_of
+from qkfail.files.models.migrations import carried_over
 from qkfail.kernels import Landmarks
 from qkfail.laminate import FailureCriterion, sample_histories
+from qkfail.learning.solver import fit_path
 
 HERE = Path(__file__).parent
 X = np.random.default_rng(0).uniform(0, 2.5, (60, 2))
@@ -94,17 +97,41 @@ def test_files_of_format_1_still_open():
     [
         ("rbf", [2.8077663773472707, -1.7185517579855736, 1.6091306730034622]),
         ("shots", [7.131401947754728, -7.614447653612682, 4.6774349172256]),
+        ("packed", [2.15333039067629, -2.003419961954397, 1.5823385548335978]),
         ("anchors", [3.8535874464984303, -2.0530250281462052, 1.1034593155465615]),
     ],
 )
 def test_classifiers_of_format_1_give_the_values_that_they_gave_when_written(name, values):
-    # Fitted to whether a + b exceeds 2.5: with rbf, on shots:256, and on emulator:fez by anchors.
-    if name == "anchors":
+    # Fitted to whether a + b exceeds 2.5: with rbf, on shots:256, and with IQP(4, 2) on a packed
+    # emulator:fez and HE2 on an unpacked one, by anchors.
+    if name in ("anchors", "packed"):
         pytest.importorskip("qiskit", "2.6")  # an earlier one compiles it to other noisy gates
     model = load_model(HERE / f"{name}-format-1.qkfail")
     rows = [[0.5, 1], [2, 1.5], [1.8, 0.2]]
     np.testing.assert_allclose(model.pair_values(rows).ravel(), values, rtol=1e-6)
     assert model.predict(rows).tolist() == ["low", "high", "low"]
+
+
+def test_a_classifier_of_format_1_is_carried_over_to_a_better_estimator(caplog):
+    model = load_model(HERE / "random-bases-format-1.qkfail")
+    rows = np.random.default_rng(1).uniform(0.2, 2.3, (200, 2))
+    is_right = (model.predict(rows) == "high") == (rows.sum(axis=1) > 2.5)
+    assert is_right.mean() == pytest.approx(0.92, abs=0.02)  # its accuracy when it was written
+    assert caplog.text.count("weights were found again") == 1
+    other = replace(model, row_sums=0.7 * model.row_sums)
+    with pytest.raises(InputError, match="no longer gives the matrix"):
+        other.predict(rows)
+
+
+def test_weights_that_are_found_again_are_those_of_a_weighted_fit_of_three_classes():
+    X = np.random.default_rng(0).uniform(0, 3, (60, 2))
+    y, gram = np.digitize(X.sum(axis=1), [2.5, 3.5]), RBF(1.0)(X)
+    (machine,) = fit_path(gram, y, [2.0], weights=np.array([1, 3, 0.5])[y])
+    again = carried_over(machine, 1.01 * gram.sum(axis=1), gram)
+    assert again is not machine
+    np.testing.assert_allclose(
+        again.decision_values(gram), machine.decision_values(gram), atol=0.01
+    )
 
 
 def test_a_file_neither_holds_nor_sets_a_budget_or_a_ledger():
@@ -141,7 +168,7 @@ def altered(file, header=(), **arrays):
 def test_unusable_files(tmp_path):
     file, whole = tmp_path / "m", (HERE / "criterion-format-1.qkfail").read_bytes()
     cases = [
-        (lambda: altered(file, {"qkfail_model_format": 2}), "newer format 2"),
+        (lambda: altered(file, {"qkfail_model_format": 3}), "newer format 3"),
         (lambda: altered(file, {"kind": "other"}), "damaged"),
         (lambda: altered(file, scale=np.ones(2)), "damaged"),
         (lambda: altered(file, failures=np.zeros((1, 3))), "damaged"),

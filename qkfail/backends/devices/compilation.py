@@ -60,21 +60,24 @@ class Compiled:
 
 
 @lru_cache(maxsize=64)
-def compile_for(device: Device, template: Template, outcome: str = "zero") -> Compiled:
+def compile_for(device: Device, template: Template, outcome: str | None = "zero") -> Compiled:
     """Compile for the qubits with the least expected error, to read a request's `outcome`."""
     routed, places, costs = candidate_places(device, template, outcome)
     return compile_at(device, template, routed, places[costs.argmin()].tolist())
 
 
 def candidate_places(
-    device: Device, template: Template, outcome: str = "zero"
+    device: Device, template: Template, outcome: str | None = "zero"
 ) -> tuple[Route, np.ndarray, np.ndarray]:
     """The routed half, each row of the device's qubits that it fits on, and the cost there."""
     chip = chip_of(device)
     placements, shape = _fitting_shape(chip, template)
     routed = route(template, shape, outcome, device.basis)
-    placements = placements[:, routed.wires]
-    return routed, chip.working[placements], chip.costs(placements, listed_gates(routed.circuit))
+    on_shape = (
+        gate._replace(qubits=tuple(routed.wires[wire] for wire in gate.qubits))
+        for gate in listed_gates(routed.circuit)
+    )
+    return routed, chip.working[placements[:, routed.wires]], chip.costs(placements, on_shape)
 
 
 def compile_at(device: Device, template: Template, routed: Route, qubits: list[int]) -> Compiled:
@@ -155,7 +158,10 @@ def _translated(circuit: QuantumCircuit, gates: _Gates) -> QuantumCircuit:
 
 @lru_cache(maxsize=16)
 def pack(
-    device: Device, template: Template, outcome: str = "zero", avoid: frozenset[int] = frozenset()
+    device: Device,
+    template: Template,
+    outcome: str | None = "zero",
+    avoid: frozenset[int] = frozenset(),
 ) -> tuple[Compiled, ...]:
     """Well-calibrated patches, best first, with an idle qubit between any two against crosstalk."""
     routed, places, costs = candidate_places(device, template, outcome)

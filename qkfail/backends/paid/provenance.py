@@ -101,7 +101,10 @@ def _change(early: Conditions, late: Conditions) -> str | None:
     """The largest real difference, on the patches that both used, or else on the best of each."""
     shared = [(qubits, qubits) for qubits in early.errors if qubits in late.errors]
     alike = shared or list(zip(early.errors, late.errors, strict=False))
-    errors = np.array([(early.errors[one], late.errors[other]) for one, other in alike])
+    both = [(early.errors[one], late.errors[other]) for one, other in alike]
+    if not both or both[0][0].shape != both[0][1].shape:  # no signal, or no diagonal circuits
+        return None
+    errors = np.array(both)
     means, variances = errors.mean(axis=0).swapaxes(0, 1)  # each (job, kind)
     gap, spread = np.ptp(means, axis=0), np.sqrt(variances.sum(axis=0) / len(alike))
     differs = (gap > np.maximum(_SIGMAS * spread, _BITS_PER_SHOT)) & (

@@ -90,7 +90,7 @@ class Aer(DeviceSimulator):
         if replace(noise, model="realistic") != Noise(noise.device):
             raise InputError("a simulator's own noise model cannot be scaled or switched off")
         rates = self._runner(job, patch).measure_rates(shots, job.key)
-        return Readout(self.readout, rates, np.inf if self._equalizes(job) else shots)
+        return self._readout(job, rates, shots)
 
     def _sample(
         self, job: Draw, patch: Compiled, readout: Readout, weights: np.ndarray | None = None

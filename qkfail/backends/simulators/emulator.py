@@ -239,7 +239,11 @@ def _sample_at_once(
     if calibrated.method == "m3" and job.shots:
         return _sample_outcomes(job, noisy, calibrated)
 
-    weights = Readout(calibrated.method, rates).table[None] if weights is None else weights
+    scale = 1.0
+    if weights is None:
+        weights = Readout(calibrated.method, rates).table[None]
+        # The calibration has shot noise too. To first order it scales all weights alike.
+        scale = (1 + (calibrated.rates - rates)[:, 0] / (1 - rates.sum(axis=1))).prod()
     if job.shots is None:
         return noisy.moments(pairs, weights[:, None])[0], np.zeros(len(pairs))
     all_zero = np.broadcast_to(np.eye(1, weights.shape[1]), weights.shape)
@@ -249,8 +253,6 @@ def _sample_at_once(
     moments = noisy.moments(pairs, np.stack([all_zero, weights, weights**2], axis=1))
     zero_weight = weights[pairs.second if len(weights) > 1 else 0, 0]
     total, squares = _sample_weights(job.keys, job.shots, zero_weight, *moments)
-    # The calibration has shot noise too. To first order it scales all weights alike.
-    scale = (1 + (calibrated.rates - rates)[:, 0] / (1 - rates.sum(axis=1))).prod()
     return calibrated.from_sums(scale * total, scale**2 * squares, job.shots, scale * zero_weight)
 
 

@@ -284,19 +284,23 @@ class DeviceSimulator(ShotSimulator):
 
     def _twirled(self, job: Draw, patch: Compiled) -> Draw:
         """The shots of one twirl share its errors, and so count as fewer independent ones."""
-        if job.shots is None or not self.suppression.twirling:
+        if not (job.shots and self.shots and self.suppression.twirling):
             return job
         shared = self.noise(len(patch.qubits)).twirl_scatter(patch, job.pairs.is_alone)
-        others = job.shots / self.suppression.twirls(job.shots) - 1
+        others = self.shots / self.suppression.twirls(self.shots) - 1  # repeats get new twirls
         return replace(job, shots=max(round(job.shots / (1 + others * shared)), 1))
 
     def _calibrate(self, job: Draw, patch: Compiled, shots: int) -> Readout:
         """The correction from one calibration, whose error all circuits of the draw share."""
         rates = self.noise(len(patch.qubits)).readout_rates(patch.qubits)
-        if job.shots is None or self._equalizes(job):  # the diagonal's correction removes it
+        if job.shots is None:
             return Readout(self.readout, rates)
         misread = np.random.default_rng(key_of(job.key, patch.qubits)).binomial(shots, rates)
-        return Readout(self.readout, misread / shots, shots)
+        return self._readout(job, misread / shots, shots)
+
+    def _readout(self, job: Draw, rates: np.ndarray, shots: int) -> Readout:
+        """An error in the rates scales checks and pairs alike, so equalising removes it."""
+        return Readout(self.readout, rates, np.inf if self._equalizes(job) else shots)
 
 
 def calibration_shots(shots: int) -> int:

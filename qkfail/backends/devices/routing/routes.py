@@ -1,7 +1,7 @@
 """The shortest circuit found for a half on a patch's couplers: by walks, or by Qiskit's router."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, groupby, islice
@@ -39,8 +39,16 @@ class Route:
 
 
 @lru_cache(maxsize=64)
-def route(template: Template, shape: Shape, outcome: str, basis: tuple[str, ...]) -> Route:
-    """The route with the fewest two-qubit gates in `basis`, then the least depth, then pulses."""
+def route(template: Template, shape: Shape, outcome: str | None, basis: tuple[str, ...]) -> Route:
+    """The route with the fewest two-qubit gates in `basis`, then the least depth, then pulses.
+
+    With no `outcome` to shorten it for, it is the router's. Stored models rest on that choice.
+    """
+    if outcome is None:
+        trials = range(1 if couplers_of(template) <= set(shape) else _TRIALS - 1)
+        attempts = _attempts(template, shape, trials)
+        best = min(attempts, key=lambda c: [c.count_ops().get(name, 0) for name in ("cz", "sx")])
+        return _as_route(best, _length(best, basis))
     walked = _walked(template, shape, outcome, basis)
     rivals = [walked] if walked else []
     count = walked.length[0] if walked else math.inf
@@ -73,18 +81,26 @@ def _walked(template: Template, shape: Shape, outcome: str, basis: tuple[str, ..
 
 @lru_cache(maxsize=64)
 def _routed(template: Template, shape: Shape, basis: tuple[str, ...], trials: range) -> Route:
+    attempts = _attempts(template, shape, trials)
+    length, best = min(((_length(each, basis), each) for each in attempts), key=itemgetter(0))
+    return _as_route(best, length)
+
+
+def _attempts(template: Template, shape: Shape, trials: range) -> Iterator[QuantumCircuit]:
     """The router does not know that diagonal gates commute, so it is shown several orders."""
     rng = np.random.default_rng(0)
     shuffled = (_shuffled(template.gates, rng) for _ in range(_TRIALS - 2))
     orders = islice(chain([template.gates], shuffled, [in_rounds(template.gates)]), trials.stop)
-    attempts = (
+    return (
         _lowered(template.width, gates, shape, seed)
         for seed, gates in enumerate(orders)
         if seed in trials
     )
-    length, best = min(((_length(each, basis), each) for each in attempts), key=itemgetter(0))
-    ends = best.layout.final_index_layout() if best.layout else list(range(template.width))
-    return _renumbered(best, ends, length)
+
+
+def _as_route(routed: QuantumCircuit, length: Length) -> Route:
+    ends = routed.layout.final_index_layout() if routed.layout else list(range(routed.num_qubits))
+    return _renumbered(routed, ends, length)
 
 
 def _renumbered(
