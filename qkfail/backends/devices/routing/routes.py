@@ -20,7 +20,8 @@ from qkfail.circuits.gates import COMMUTES_WITH, Gate, to_circuit
 
 Length = tuple[int, int, int]  # two-qubit gates, their depth, and all gates that take time
 _TRIALS, _FIRST_TRIALS = 25, 5
-_HOPELESS = 1.4  # times a walk's gates: the router's later trials do not gain that much
+# The router's later trials do not catch up with a walk that leads by both of these.
+_HOPELESS_RATIO, _HOPELESS_GAP = 1.4, 8
 _BASIS = "rz", "sx", "x", "cz"
 _LIKE_CZ = {"cz", "ecr", "cx"}
 
@@ -54,16 +55,22 @@ def route(template: Template, shape: Shape, outcome: str | None, basis: tuple[st
     count = walked.length[0] if walked else math.inf
     if couplers_of(template) <= set(shape):
         rivals.append(_routed(template, shape, basis, range(1)))
-    # The router only adds swaps to what the circuit needs where all qubits are coupled.
-    elif count > _length(_lowered(template.width, template.gates), basis)[0]:
+    elif not walked or count > _fewest_if_routed(template, basis):
         rivals.append(_routed(template, shape, basis, range(_FIRST_TRIALS)))
-        if rivals[-1].length[0] < _HOPELESS * count:
+        if rivals[-1].length[0] < max(_HOPELESS_RATIO * count, count + _HOPELESS_GAP):
             rivals.append(_routed(template, shape, basis, range(_FIRST_TRIALS, _TRIALS)))
     return min(rivals, key=lambda rival: rival.length)
 
 
 def couplers_of(template: Template) -> set[tuple[int, int]]:
     return {(min(gate.qubits), max(gate.qubits)) for gate in template.gates if gate.qubits[1:]}
+
+
+def _fewest_if_routed(template: Template, basis: tuple[str, ...]) -> int:
+    """The gates needed where all qubits are coupled, unless a swap might cancel some of them."""
+    if not all(gate.parameters for gate in template.gates if gate.qubits[1:]):
+        return 0
+    return _length(_lowered(template.width, template.gates), basis)[0]
 
 
 def _walked(template: Template, shape: Shape, outcome: str, basis: tuple[str, ...]) -> Route | None:
