@@ -1,7 +1,7 @@
 """The measurements that a batch of requests needs, and which of them the ledger already holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 
@@ -110,7 +110,8 @@ class Demand:
             if self.is_known:
                 known[outcome].mean[:-1] = 1
         for source in sources:
-            plan = ledger.plan(source.record.tag)
+            # A plan of format 1 leaves its twirls to the record.
+            plan = replace(ledger.plan(source.record.tag), twirls=source.record.twirls)
             outcomes = ledger.arrays(source.record.tag, "outcomes")
             conditions.append(conditions_of(source.record, plan, outcomes))
             for patch in np.flatnonzero(source.supplies.max(axis=0) >= 0).tolist():

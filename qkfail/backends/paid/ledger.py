@@ -87,8 +87,13 @@ class Record:
         return self.cap_seconds > 0
 
     @property
+    def twirls(self) -> int:
+        """Among which each circuit's shots are split. 1 means no twirling."""
+        return int(json.loads(self.options).get("randomizations", 1))
+
+    @property
     def is_twirled(self) -> bool:
-        return bool(json.loads(self.options).get("randomizations", 1) > 1)
+        return self.twirls > 1
 
     @property
     def executions(self) -> int:

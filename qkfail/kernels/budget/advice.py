@@ -23,6 +23,7 @@ from qkfail.kernels.worth import require_saving
 
 _COMPARED, _HELD_OUT, _POOL = 400, 200, 2500  # points, at most
 _FOLDS = 5
+_FAR_BEHIND = 3  # times the least error so far
 _MARGIN = 0.85  # of a scheme's own limit, since the real run has other noise
 _MAX_EMULATED_WIDTH = 6  # a qubit more takes four times as long
 _MAX_FORECAST_WIDTH, _FORECAST_COMPARED = 4, 100  # which take a second or two
@@ -208,10 +209,12 @@ class _Planner:
 
     def compare(self, budget: float) -> tuple[list[Candidate], Candidate | None]:
         found = {name: self._screened(name, budget) for name in self._names}
-        # Emulation is slow, so it is kept for each family's leader and whatever could still win.
+        # Emulation is slow, so it is kept for whatever could still win, and for each family's
+        # leader unless that is far behind.
         best, least, families = None, math.inf, set()
         for error, name in sorted((c.error, n) for n, c in found.items() if c.error is not None):
-            if error < least or (self._is_emulated and _family(name) not in families):
+            leads = self._is_emulated and _family(name) not in families
+            if error < least * (_FAR_BEHIND if leads else 1):
                 found[name] = tried = self._confirmed(found[name])
                 families.add(_family(name))
                 if tried.error is not None and tried.error < least:
