@@ -24,7 +24,7 @@ from qkfail.kernels.estimate import Estimate, Setup, side_of
 from qkfail.kernels.gradients import influential, linearize_by_shifts, linearize_by_spsa
 from qkfail.kernels.schemes.all_pairs import AllPairs
 from qkfail.kernels.schemes.base import Scheme, as_scheme
-from qkfail.kernels.worth import require_saving, why_unresolved
+from qkfail.kernels.worth import is_doubtful, require_saving, why_unresolved
 from qkfail.memory import require_memory
 
 _CHECKED_ROWS = 16
@@ -355,10 +355,11 @@ class QuantumKernel(Kernel):
         spaced = np.linspace(0, len(X) - 1, _CHECKED_ROWS, dtype=int)
         sample = np.unique(X[[*X.argmin(axis=0), *X.argmax(axis=0), *spaced]], axis=0)
         require_contrast(gram := exact(sample), X)
+        # A matrix that is already paid for is returned, however poor, and needs no calibration.
+        if not is_doubtful(gram, backend) or (self.is_paid and not self.price(X).jobs):
+            return
         template = self.half(X.shape[1])
-        reason = why_unresolved(gram, backend, template, self.active_scheme.estimates_fidelity)
-        # A matrix that is already paid for is returned, however poor.
-        if reason and (not self.is_paid or self.price(X).jobs):
+        if reason := why_unresolved(gram, backend, template, self.active_scheme.estimates_fidelity):
             raise InputError(reason)
 
     def trainable(self, n_features: int) -> dict[str, Trainable]:

@@ -19,23 +19,29 @@ def noise_of_one_shot(entries: np.ndarray, signal: float, width: int) -> float:
     return math.sqrt(np.mean(chances * (1 - chances))) / signal
 
 
+def is_doubtful(gram: np.ndarray, backend: Backend) -> bool:
+    """Whether this exact matrix has so little contrast that `why_unresolved` must judge it.
+
+    A simulator's shots are free, and a study may want them few, so it is faulted only on a flat
+    matrix.
+    """
+    if backend.shots is None or len(gram) < 2:
+        return False
+    return 1 - _entries(gram).mean() < _AMPLE_CONTRAST if backend.is_paid else is_flat(gram)
+
+
 def why_unresolved(
     gram: np.ndarray, backend: Backend, template: Template, needs_clean_shots: bool
 ) -> str | None:
     """Why measuring this exact matrix would give only noise, or None if it would give more.
 
-    A simulator's shots are free, and a study may want them few, so it is faulted only on a flat
-    matrix. `needs_clean_shots` says whether the scheme loses every shot with an error.
+    `needs_clean_shots` says whether the scheme loses every shot with an error.
     """
-    if (shots := backend.shots) is None or len(gram) < 2:
-        return None
-    entries = gram[np.triu_indices(len(gram), 1)].clip(0, 1)
+    entries, shots = _entries(gram), whole_number(backend.shots, "shots")
     contrast = float(1 - entries.mean())
-    if not (contrast < _AMPLE_CONTRAST if backend.is_paid else is_flat(gram)):
-        return None
     signal = backend.expected_signal(template) if needs_clean_shots else None
     one_shot = noise_of_one_shot(entries, 1.0 if signal is None else signal, template.width)
-    if (noise := one_shot / math.sqrt(whole_number(shots, "shots"))) < contrast:
+    if (noise := one_shot / math.sqrt(shots)) < contrast:
         return None
     clean = "" if signal is None else f", of which {100 * signal:.3g}% are free of errors"
     return (
@@ -43,6 +49,10 @@ def why_unresolved(
         f"average, against a noise of {noise:.2g} at {shots:,} shots{clean}. Raise the bandwidth "
         "or the shots, or scale the features to about [0, pi]"
     )
+
+
+def _entries(gram: np.ndarray) -> np.ndarray:
+    return gram[np.triu_indices(len(gram), 1)].clip(0, 1)
 
 
 def require_saving(requests: list[Request], X: np.ndarray, Y: np.ndarray | None) -> None:

@@ -12,12 +12,13 @@ import pandas as pd
 import pytest
 
 from qkfail import HE2, QuantumKernel
+from qkfail.backends import Emulator
 from qkfail.backends.ibm import Ledger, tracker
 
 X = np.random.default_rng(0).uniform(0, 2.5, (30, 2)).round(3)
-GRAM = "gram few.csv --kernel he2:2x2 --backend ibm:small:1024 --repair none -o K.npy"
+GRAM = "gram few.csv --kernel he2:2x2 --backend ibm:small:1024 --no-twirling --repair none -o K.npy"
 STUDY = """
-backend = "ibm:small:256"
+backend = "plain.toml"
 data = { table = "all points.csv" }
 splits = { folds = 2 }
 kernels = { fixed = ["he2:2x1", "rbf"], trained = ["he2:2x1", "he2:2x2"] }
@@ -35,6 +36,9 @@ def folder():
     labelled = table.assign(failed=X.sum(axis=1) > 2.5, group=np.arange(30) // 3)
     labelled.to_csv("all points.csv", index=False)
     Path("small.toml").write_text(STUDY)
+    Path("plain.toml").write_text(
+        'backend = "ibm"\ndevice = "small"\nshots = 256\ntwirling = false'
+    )
 
 
 def figure(name, printed):
@@ -163,7 +167,10 @@ def test_a_study_is_checked_whole_sent_at_once_and_pays_for_no_pair_twice(run, i
     ("subject", "budget"),
     [
         ("'all points.csv' --kernel he2:2x2 --backend ibm:small --repair none", "--seconds 15"),
-        ("new.csv --against 'all points.csv' --kernel he2:2x2 --scale", "--total-shots 2e5"),
+        (
+            "new.csv --against 'all points.csv' --kernel he2:2x2 --scale --no-twirling",
+            "--total-shots 2e5",
+        ),
         ("small.toml -j1 --no-open", "--seconds 60"),
     ],
 )
@@ -188,6 +195,52 @@ def test_advice_on_a_simulator_runs_as_printed_too(run, backend):
     expected = float(re.search(r"^\*.* (0\.\d{4})", advice.out, re.MULTILINE)[1])
     error = np.sqrt(np.mean((np.load("K.npy") - QuantumKernel(HE2(2, 2))(X)) ** 2))
     assert expected / 2 < error < 2 * expected
+
+
+def test_plan_follows_a_pilot_which_is_all_that_it_pays_for(run, ibm):
+    def planned(options=""):
+        command = "plan 'all points.csv' --kernel he2:2x2 --backend ibm:small:256"
+        text = " ".join(run(f"{command} {options}").out.split())
+        figures = re.search(r"is (0\.\d+), and (0\.\d+) to (0\.\d+) over a few", text).groups()
+        error, low, high = map(float, figures)
+        assert low <= error <= high > low
+        return error, text
+
+    ibm.hide_errors(0, cz=0.1)
+    typical, text = planned("--max-seconds 100")
+    assert ("half and double" in text, "--pilot narrows" in text, ibm.jobs) == (True, True, [])
+    fitted, text = planned("--pilot --max-seconds 100")
+    assert fitted > 1.3 * typical
+    assert "fitted to job job00000, sent 0 min ago" in text and "half and double" not in text
+    assert planned()[0] == fitted
+    text = planned("--pilot --max-seconds 100 --seconds 20")[1]
+    assert "job00000" in text and "--pilot" not in text
+    assert len(ibm.jobs) == 1
+
+
+def test_plan_has_ibm_check_the_jobs_where_the_plan_allows(run, ibm):
+    command = GRAM.replace("gram", "plan") + " --dry-run --rep-delay 100e-6"
+    assert "Flex, Premium" in run(command).err
+    ibm.plan, ibm.bill_factor = "Flex", 3
+    text = " ".join(run(command).out.split())
+    (job,) = ibm.dry_runs
+    assert f"at {job.usage:.1f} s of QPU time" in text and "over the pessimistic price" in text
+    assert (job.rep_delay, ibm.billed, Ledger().records()) == (100e-6, 0, [])
+
+
+def test_the_devices_options_mean_the_same_as_flags_in_a_profile_and_in_python(run):
+    flags = "--no-twirling --decoupling --raw --noise-model realistic --chip 2"
+    keys = 'twirling = false\ndynamical_decoupling = true\nequalize = false\nmodel = "realistic"'
+    Path("p.toml").write_text(f'device = "fez"\nchip = 2\n{keys}')
+    options = {"twirling": False, "dynamical_decoupling": True, "equalize": False, "chip": 2}
+    wanted = QuantumKernel(HE2(2, 2), Emulator("fez", seed=0, **options))(X[:8])
+    for backend, is_same in (
+        (f"emulator:fez {flags}", True),
+        ("p.toml", True),
+        ("emulator:fez", False),
+    ):
+        assert run(f"gram few.csv --kernel he2:2x2 -o K.npy --backend {backend}").status == 0
+        assert np.array_equal(np.load("K.npy"), wanted) == is_same
 
 
 def test_a_known_device_is_priced_without_an_account(run, repository):
@@ -219,6 +272,19 @@ def test_a_known_device_is_priced_without_an_account(run, repository):
         ("study noise --backend ibm:fez", "a noise study takes no --backend"),
         ("study small.toml --repair none", "choose another --repair"),
         ("study --max-seconds 5", "statevector backend takes no --max-seconds"),
+        ("gram few.csv --backend shots --no-twirling", "shots backend takes no --no-twirling"),
+        ("gram few.csv --raw", "statevector backend takes no --raw"),
+        ("gram few.csv --backend ibm:fez --chip 1", "ibm backend takes no --chip"),
+        ("gram few.csv --backend emulator:fez --rep-delay 1e-4", "takes no --rep-delay"),
+        ("gram few.csv --backend emulator:fez --noise-model best", "--noise-model must be"),
+        ("gram few.csv --backend emulator:fez --chip -1", "--chip must be"),
+        ("fit few.csv -o m.qkfail --label a --kernel rbf --decoupling", "no --decoupling"),
+        ("plan few.csv --rep-delay 100", "--rep-delay must be from 0 to 0.0005 seconds"),
+        ("plan few.csv --pilot", "nothing is sent without a budget"),
+        ("plan few.csv --pilot --backend emulator:fez", "a pilot needs an IBM device"),
+        ("plan few.csv --pilot --align", "--pilot does not apply to an alignment"),
+        ("plan few.csv --dry-run", "no IBM account is saved"),
+        ("plan few.csv --dry-run --seconds 60", "--seconds does not apply to a dry run"),
         ("plan noise", "no price"),
         ("plan few.csv --kernel rbf", "no circuits to price"),
         ("plan few.csv --backend ibm:fes", "did you mean fez"),
@@ -280,7 +346,8 @@ def test_the_how_to(run, ibm, repository, tmp_path):
     for command in commands:
         leaves = "--no-wait" in command
         ibm.hold() if leaves else ibm.release()
-        ran = run(command + " -j1" * command.startswith("qkfail study"))
+        # The stand-in would take minutes over the study's twirls.
+        ran = run(command + " -j1 --no-twirling" * command.startswith("qkfail study"))
         assert ran.status == (3 if leaves else 0), (command, ran.err)
     assert np.sqrt(np.mean((np.load("K.npy") - np.load("rehearsal.npy")) ** 2)) < 0.03
     assert len(ibm.jobs) == 2

@@ -54,7 +54,7 @@ from qkfail.backends.paid.demand import Demand, Source, require_real_angles, req
 from qkfail.backends.paid.ledger import Ledger, Record
 from qkfail.backends.requests import Price, Request, Result, Side
 from qkfail.backends.simulators.bias import expected_bias
-from qkfail.backends.simulators.emulator import rehearsal_of
+from qkfail.backends.simulators.emulator import Emulator, rehearsal_of
 from qkfail.checks import finite_number, one_of, positive_number, whole_number
 from qkfail.circuits import Template
 from qkfail.errors import InputError, PendingError, QkfailError, ServiceError
@@ -208,9 +208,11 @@ class IBM(PaidBackend):
         return expected_signal(found.calibration, template, found.loss)
 
     def emulated(self, shots: int) -> Backend:
-        return self._rehearsal(found.device if (found := self.finding) else self.calibration, shots)
+        if (found := self.finding) is None:
+            return self._rehearsal(self.calibration, shots)
+        return found.applied_to(self._rehearsal(found.calibration, shots))
 
-    def _rehearsal(self, device: Device, shots: int) -> Backend:
+    def _rehearsal(self, device: Device, shots: int) -> Emulator:
         return rehearsal_of(
             device,
             shots,
@@ -237,7 +239,7 @@ class IBM(PaidBackend):
             ledger, tracker = self._ledger, Tracker(self._ledger, self._service())
             if self.max_seconds is not None:
                 tracker.poll(ledger.records())
-            room = require_budget(price, self.max_seconds, ledger, self.shots)
+            room = require_budget(price, self.max_seconds, ledger, self.shots, self.tariff.factor)
             account = tracker.account(self.instance)
             require_quota(price, account, ledger, self.place, self.shots)
             # Early batches must not reserve the time that later ones need.
@@ -324,7 +326,7 @@ class IBM(PaidBackend):
                 return
 
     def _fit_to(self, job: Record, circuit: Template) -> Finding:
-        def rehearsal(device: Device) -> Backend:
+        def rehearsal(device: Device) -> Emulator:
             raw = {"shots": None, "readout": "exact", "equalize": False, "twirling": True}
             return self._rehearsal(device, 1).set_params(**raw)
 
@@ -341,7 +343,7 @@ class IBM(PaidBackend):
     def _send_missing(self, demands: list[Demand], tracker: Tracker, retries: Retries) -> None:
         ledger = tracker.ledger
         if self.max_seconds is None and (price := self._price(demands, ledger)).jobs:
-            require_budget(price, None, ledger, self.shots)  # says so without needing an account
+            require_budget(price, None, ledger, self.shots, self.tariff.factor)  # needs no account
         with ledger.sole_sender():
             ours = {setting for demand in demands for setting in demand.settings}
             tracker.confirm([record for record in ledger.records() if record.setting in ours])
@@ -366,7 +368,7 @@ class IBM(PaidBackend):
             for quote in quotes:
                 require_signal(quote.demand, device, self.loss)
             price = price_of(quotes)
-            room = require_budget(price, self.max_seconds, ledger, self.shots)
+            room = require_budget(price, self.max_seconds, ledger, self.shots, self.tariff.factor)
             require_quota(price, account, ledger, self.place, self.shots)
             headroom = min(self._headroom, room / price.pessimistic_seconds)
             starts = [quote for quote in quotes if quote.jobs[0].is_first]

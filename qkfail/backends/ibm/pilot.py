@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qkfail.backends.base import Backend
 from qkfail.backends.devices.compilation import pack
-from qkfail.backends.devices.device import DEAD, Calibration, Device
-from qkfail.backends.devices.noise import calibrated_readout
+from qkfail.backends.devices.device import Calibration, Device
 from qkfail.backends.devices.signal import REAL_LOSS, calibrated_loss
+from qkfail.backends.ibm.fitted import FittedEmulator
 from qkfail.backends.paid.checks import Reading, readings_of
 from qkfail.backends.paid.demand import Demand, Source
 from qkfail.backends.paid.ledger import Ledger, Record
 from qkfail.backends.requests import Request, Side
+from qkfail.backends.simulators.emulator import Emulator
 from qkfail.circuits import Template
 
 PILOT_SHOTS = 512
@@ -24,8 +24,8 @@ _CIRCUITS = 6  # on each patch; with the job's own checks they are eight
 _DAY = 86_400  # a device is calibrated about daily
 _LONGEST_QUEUE = 2 * _DAY
 _WIDEST_FITTED = 6  # qubits; emulating one more takes four times as long
-_FACTORS = 0.05, 20.0
-_STEPS, _TOLERANCE = 4, 0.02  # of the fit; the second is a share of the loss
+_FACTORS = 0.01, 100.0
+_STEPS, _TOLERANCE = 5, 0.02  # of the fit; the second is a share of the loss
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Finding:
     loss : float
         The logarithm of their signal, over the one that the calibration predicts.
     gate_factor, readout_factor : float
-        On the calibration's errors, with which the emulator's realistic model matches the job.
+        On the errors of the emulator's realistic model, with which it matches the job.
     calibration : Device
         The one that these figures refer to.
     """
@@ -56,18 +56,9 @@ class Finding:
     readout_factor: float
     calibration: Device
 
-    @property
-    def device(self) -> Device:
-        """The calibration with the two factors in it, for an `Emulator`."""
-        gates = {
-            (name, qubits): gate._replace(error=min(gate.error * self.gate_factor, DEAD / 2))
-            if len(qubits) == 2 and gate.error < DEAD
-            else gate
-            for (name, qubits), gate in self.calibration.gates.items()
-        }
-        rates = self.calibration.readout  # no working qubit may become unreadable
-        readout = np.minimum(rates * self.readout_factor, np.maximum(rates, 0.2))
-        return replace(self.calibration, gates=gates, readout=readout)
+    def applied_to(self, typical: Emulator) -> Emulator:
+        """Scale the errors of an emulator of `calibration`."""
+        return FittedEmulator.of(typical, self.gate_factor, self.readout_factor)
 
     def __str__(self) -> str:
         minutes = (time.time() - self.sent_at) / 60
@@ -113,7 +104,7 @@ def fit_to(
     ledger: Ledger,
     circuit: Template,
     calibration: Callable[[], Device],
-    rehearsal: Callable[[Device], Backend],
+    rehearsal: Callable[[Device], Emulator],
 ) -> Finding:
     """Make a job's finding the device's latest. `rehearsal` gives a device's raw expectations."""
     if job.tag in ledger.tags_with("finding"):
@@ -144,7 +135,7 @@ def _fitted(
     readings: Sequence[Reading],
     circuit: Template,
     device: Device,
-    rehearsal: Callable[[Device], Backend],
+    rehearsal: Callable[[Device], Emulator],
 ) -> Finding:
     """One factor on two-qubit errors, with which the emulator matches the mean logarithm."""
     patches = pack(device, circuit)[: len(readings)]
@@ -152,10 +143,12 @@ def _fitted(
     loss = _mean_loss([reading.raw_signal for reading in readings]) / max(calibrated, 1e-6)
     wanted = _mean_loss([reading.diagonal for reading in readings])
     misread = np.mean([reading.misread for reading in readings])
-    listed = np.mean([device.readout[list(patch.qubits)].mean() for patch in patches])
+    typical = rehearsal(device)
+    noise = typical.noise(circuit.width)
+    modelled = float(np.mean([noise.readout_rates(patch.qubits) for patch in patches]))
+    readout = float(misread) / max(modelled, 1e-6)
     # The realistic model is centred on the loss of a typical device.
     factor = float(np.clip(loss / REAL_LOSS, *_FACTORS))
-    readout = float(calibrated_readout(np.asarray(misread)) / max(listed, 1e-6))
     finding = Finding(job.name, job.sent_at, math.exp(-wanted), loss, factor, readout, device)
     if circuit.width > _WIDEST_FITTED:
         return finding
@@ -163,7 +156,7 @@ def _fitted(
     rows = np.concatenate([reading.rows[:2] for reading in readings])
     side, last = _spread_over(Side(circuit, rows), 2 * len(readings)), (0.0, 0.0)
     for _ in range(_STEPS):  # by secants: the loss is nearly linear in the factor
-        (diagonal,) = rehearsal(finding.device).run([Request(side, side, paired=True)])
+        (diagonal,) = finding.applied_to(typical).run([Request(side, side, paired=True)])
         found = _mean_loss(diagonal.mean)
         if abs(found - wanted) <= _TOLERANCE * wanted or factor == last[0]:
             break

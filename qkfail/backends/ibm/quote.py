@@ -105,7 +105,9 @@ def _order(
     return Order(count, demand.pairs, patches, shots, suppression, slowdown, at_most)
 
 
-def require_budget(price: Price, max_seconds: float | None, ledger: Ledger, shots: int) -> float:
+def require_budget(
+    price: Price, max_seconds: float | None, ledger: Ledger, shots: int, factor: float
+) -> float:
     """The seconds left under `max_seconds`, which must cover the pessimistic price."""
     spent = ledger.spent()
     needed = math.ceil(spent + price.pessimistic_seconds)
@@ -118,9 +120,11 @@ def require_budget(price: Price, max_seconds: float | None, ledger: Ledger, shot
     if price.pessimistic_seconds > (room := max_seconds - spent):
         used = f", of which {spent:,.0f} s are billed or reserved in the last {BUDGET_DAYS} days"
         used += unknown_jobs(ledger)
+        bills = f", as the device has billed {factor:g} times the usual" * (factor != 1)
         raise BudgetError(
-            f"over budget, so no job of this batch was sent. {_cost(price)}, and {{argument}} is "
-            f"{max_seconds:,g}{used if spent else ''}. {_what_fits(price, room, shots)}",
+            f"over budget, so no job of this batch was sent. {_cost(price)}{bills}, and "
+            f"{{argument}} is {max_seconds:,g}{used if spent else ''}. "
+            f"{_what_fits(price, room, shots)}",
             f"all of it needs {{argument}} of {needed:,}",
             "max_seconds",
         )

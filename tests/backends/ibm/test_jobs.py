@@ -44,7 +44,9 @@ def test_only_plain_angles_are_sent(lab):
 )
 def test_jobs_fit_the_limits_as_the_clients_own_program_counts(lab, monkeypatch, options, limit):
     """With limits so low that a small matrix takes several jobs."""
-    scale = {"cz": 1e-4, "instructions": 2e-3 if "twirling" in options else 2e-4, "rz": 3e-3}[limit]
+    scale = {"cz": 4e-5, "instructions": 2e-3 if "twirling" in options else 2e-4, "rz": 1.4e-3}[
+        limit
+    ]
     if limit == "instructions":
         lab.standin.max_instructions *= scale
         monkeypatch.setattr(jobs, "_MAX_INSTRUCTIONS", lab.standin.max_instructions)

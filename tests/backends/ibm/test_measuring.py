@@ -150,7 +150,7 @@ def test_twirling_and_decoupling(lab, options):
     assert np.abs(scores(estimate, QuantumKernel(lab.embedding)(lab.X[:4]))).max() < 4
     assert (estimate.entry_shots == 1000).all()
     assert lab.standin.executions == price.executions
-    assert lab.standin.jobs[0].shots == (100 if "twirling" in options else 1000)
+    assert lab.standin.jobs[0].shots == (50 if "twirling" in options else 1000)
 
 
 def test_alignment_uses_the_simulator_unless_told_otherwise(lab):

@@ -4,12 +4,10 @@ import logging
 import math
 import pickle
 import re
-import shutil
 import sqlite3
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,11 +28,13 @@ X = np.random.default_rng(1).uniform(0, np.pi, (200, 2))
 def test_a_price_needs_no_account_and_leaves_no_file(tmp_path):
     points = np.random.default_rng(0).uniform(0, 3, (300, 3))
     fez, miami = (
-        QuantumKernel(HE2(6, 3), IBM(name, 100, ledger=tmp_path / "a" / "b")).price(points)
+        QuantumKernel(HE2(6, 3), IBM(name, 100, ledger=tmp_path / "a" / "b", twirling=False)).price(
+            points
+        )
         for name in ("fez", "ibm_miami")
     )
     assert (fez.circuits, fez.shots) == (45_150, 4_515_000)
-    assert 0.028 < fez.seconds / (fez.executions / 100) < 0.032  # IBM's CLOPS figures
+    assert 0.026 < fez.seconds / (fez.executions / 100) < 0.029  # CLOPS gives 27 to 29 ms
     assert fez.seconds < fez.pessimistic_seconds
     assert miami.seconds / miami.executions > 0.004
     assert not any(tmp_path.iterdir())
@@ -54,7 +54,7 @@ def test_a_refusal_comes_first_and_what_it_offers_does_fit(lab, budget):
     assert not lab.standin.jobs
     points = int(re.search(r"all pairs of (\d+) points", str(refusal.value))[1])
     lab.kernel(max_seconds=budget)(X[:points])
-    assert budget / 3 < lab.standin.jobs[0].cost <= budget
+    assert budget / 3 < lab.standin.billed <= budget
 
 
 def test_the_budget_holds_across_threads_and_restarts(lab):
@@ -108,7 +108,7 @@ def test_what_cannot_work_is_refused_before_anything_is_sent(lab):
         "unscaled": (lab.embedding, lab.X / 300, {}),
         "do not fit in one job": (lab.embedding, lab.X, {"shots": 10**7}),
         "shots must be": (lab.embedding, lab.X, {"shots": 0}),
-        "multiple of 16": (lab.embedding, lab.X, {"shots": 101, "twirling": True}),
+        "twirling must be": (lab.embedding, lab.X, {"twirling": "yes"}),
         "max_seconds must be": (lab.embedding, lab.X, {"max_seconds": math.nan}),
         "choose one of .*ibm_small": (lab.embedding, lab.X, {"device": "ibm_nowhere"}),
         "not one instance of this account: set instance": (lab.embedding, lab.X, {"instance": "x"}),
@@ -180,18 +180,10 @@ def test_a_client_that_cannot_be_kept_from_resending_is_refused(lab, monkeypatch
     assert not lab.standin.jobs
 
 
-def test_a_stored_ledger_of_format_1_is_read_and_not_paid_for_again(tmp_path):
-    path = shutil.copy(Path(__file__).with_name("format-1.sqlite"), tmp_path)
-    points = [[0.0, 0.5], [0.75, 0.25], [2.5, 2.0], [1.0, 1.0]]
-    for embedding in HE2(2, 2, np.arange(8).reshape(2, 2, 2) / 4), IQP(2, 2):
-        gram = QuantumKernel(embedding, IBM("ibm_small", 512, ledger=path))(points)
-        np.testing.assert_allclose(gram, QuantumKernel(embedding)(points), atol=0.08)
-
-
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 2", "upgrade qkfail"),
+        ("PRAGMA user_version = 3", "upgrade qkfail"),
         ("PRAGMA application_id = 7", "another program"),
     ],
 )

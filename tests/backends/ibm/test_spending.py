@@ -154,7 +154,7 @@ def test_a_job_that_keeps_timing_out_gets_one_retry(lab):
 
 
 def test_a_job_that_is_too_large_is_split_and_its_size_is_remembered(lab):
-    lab.standin.max_gates["cz"] = 200
+    lab.standin.max_gates["cz"] = 100
     lab.assert_right_and_paid_once(lab.kernel().estimate(lab.X))
     refused = [job for job in lab.standin.jobs if job.code == 1520]
     assert len(refused) == 1
