@@ -33,7 +33,7 @@ _MAX_WIDTH, _ADVISED_WIDTH, _ADVISED_WIDTH_WITH_ANCHORS = 10, 6, 8
 _ADVISED_BASES = 27
 _SMALL_SAMPLE, _MIDDLE_SAMPLE, _LARGE_SAMPLE = 32, 128, 512  # points
 _ERRORS_A_ROW = 12
-_OVERCONFIDENCE = 1.7  # of a Gaussian process outside its data, as a factor on a row's error
+_OVERCONFIDENCE = 2  # of a Gaussian process outside its data, as a factor on a row's error
 _PURE_NOISE = 0.5  # the infidelity between two fits of one point
 # The bias of fitted states on emulated chips: as a share of `_cautious_bias`, and as a share of the
 # bias of fidelity circuits, which is the larger without twirling.
