@@ -350,7 +350,7 @@ def test_the_how_to(run, ibm, repository, tmp_path):
         ran = run(command + " -j1 --no-twirling" * command.startswith("qkfail study"))
         assert ran.status == (3 if leaves else 0), (command, ran.err)
     assert np.sqrt(np.mean((np.load("K.npy") - np.load("rehearsal.npy")) ** 2)) < 0.03
-    assert len(ibm.jobs) == 2
+    assert len(ibm.jobs) == 4  # the pilot, the matrix, and the study's first job and its rest
     assert ibm.billed < 600
 
     results = pd.read_csv("results/device/results.csv").set_index("stage")

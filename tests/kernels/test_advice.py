@@ -45,7 +45,9 @@ def test_the_advice_runs_through_the_client_within_its_budget(standin):
     advice = recommend(kernel, X[:16], seconds=60)
     error = rmse(advice.kernel(X[:16]), QuantumKernel(EMBEDDING)(X[:16]))
     assert error < 0.1
-    assert recommend(kernel, X[:16], seconds=60).best == advice.best  # so nothing is paid twice
+    again = recommend(kernel, X[:16], seconds=60)  # now fitted to the run's own checks
+    assert again.best.error != advice.best.error
+    assert again.kernel.price(X[:16]).jobs == 0
 
 
 @pytest.mark.parametrize("backend", [Shots(seed=1), Emulator(RING, seed=1)], ids=["shots", "ring"])
@@ -59,6 +61,16 @@ def test_rehearsed_errors_match_full_runs(backend):
         assert candidate.price.shots <= 3e6
         error = rmse(running(advice.kernel, candidate)(points), exact)
         assert 0.5 < candidate.error / error < 2, candidate
+
+
+def test_the_best_candidate_has_a_range_over_chips_where_they_differ():
+    kernel = QuantumKernel(EMBEDDING, Emulator(RING, seed=0))
+    advice = recommend(kernel, X[:30], shots=1e6)
+    low, high = advice.best.error_range
+    assert low <= advice.best.error <= high > low
+    assert [c for c in advice.candidates if c.error_range] == [advice.best]
+    kernel.set_params(backend__model="calibration")
+    assert recommend(kernel, X[:30], shots=1e6).best.error_range is None
 
 
 def test_the_budget_covers_new_points_and_they_are_not_refused():
@@ -96,7 +108,8 @@ def test_wide_circuits_get_prices_and_notes():
     assert "free of errors" in named["all-pairs"].note
     for name in "projected", "bit-flips":
         assert named[name].error is None and "not rehearsed" in named[name].note
-        assert 590 < named[name].price.pessimistic_seconds <= 600
+        more = running(advice.kernel, named[name], 16).price(X[:30])  # which may take a job more
+        assert 550 < named[name].price.pessimistic_seconds <= 600 < more.pessimistic_seconds
 
     advice = recommend(QuantumKernel(HE2(9, 1), IBM("fez")), X[:30], seconds=600)
     assert advice.best.error and "not emulated (too wide)" in advice.best.note

@@ -19,7 +19,10 @@ RAW = AllPairs(repair=None)
 
 
 def scores(estimate, exact):
-    return ((estimate.values - exact) / estimate.stderr)[np.triu_indices(len(exact), 1)]
+    """Without the bias that `stderr` allows for, since the stand-in has no hidden errors here."""
+    return ((estimate.values - exact) / np.sqrt(estimate.unrepaired.variance))[
+        np.triu_indices(len(exact), 1)
+    ]
 
 
 def test_a_packed_matrix_on_fez_equals_the_exact_one_within_its_error_bars(lab):
@@ -181,7 +184,7 @@ def test_the_emulator_rehearses_the_packed_plan():
     estimate = packed.estimate(points)
     assert 0.9 < scores(estimate, exact).std() < 1.2
     np.testing.assert_array_equal(packed(points[:9], points[9:]), estimate.values[:9, 9:])
-    lone = QuantumKernel(embedding, Emulator("fez", 1024, 0), RAW).estimate(points)
+    lone = QuantumKernel(embedding, Emulator("fez", 1024, 0, equalize=False), RAW).estimate(points)
     assert scores(lone, exact).std() > 1.3
 
 
