@@ -18,7 +18,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from standin import StandIn
 
 CHIPS, POINTS = range(10, 16), 24
-SPREADS = 3.0, 2.0, 1.0  # of the features, so that the entries are low on some chips and high on others
+SPREADS = (
+    3.0,
+    2.0,
+    1.0,
+)  # of the features, so that entries are low on some chips and high on others
 
 
 def judged(embedding_for, backend_for):

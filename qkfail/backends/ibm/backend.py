@@ -389,7 +389,7 @@ class IBM(PaidBackend):
         demand, options = quote.demand, self._options()
         notes: Arrays = {"price": {"factor": self.tariff.factor}}
         noise = Noise(device, suppression=self.suppression)
-        bias = expected_bias(demand.pairs, quote.patches[0], noise)
+        bias = expected_bias(demand.pairs, quote.patches, noise)
         for job, dealt in quote.plans():
             size, price, plan = job.size, job.price, replace(dealt, bias=bias)
             draft = Record(

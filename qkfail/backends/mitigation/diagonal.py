@@ -9,21 +9,24 @@ proportion at each of the `FIDELITIES`: in its first row after rescaling, and in
 deconvolution. Without a second row, nothing is deconvolved.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from qkfail.backends.mitigation.depolarizing import Signal, rescaled
+from qkfail.backends.mitigation.depolarizing import Signal, rescaled, signal_of
 from qkfail.backends.mitigation.readout import Readout, confusion
 from qkfail.backends.mitigation.tallies import PARITIES, per_qubit
 from qkfail.backends.requests import Result
 
 EQUALIZATIONS = (True, False, "rescale")
-FIDELITIES = np.array([0, 0.05, 0.2, 0.5, 0.8, 1])
+FIDELITIES = np.array([0, 0.05, 0.2, 0.5, 0.8, 0.99, 1])
 # The larger biases that rehearsals of 6 qubits show, and how far coherent errors raise them.
-_CAUTIOUS, _UNTWIRLED = np.array([0.005, 0.012, 0.03, 0.05, 0.06, 0.07]), 3
+_CAUTIOUS, _UNTWIRLED = np.array([0.005, 0.012, 0.03, 0.05, 0.06, 0.07, 0.07]), 3
 _MIN_DIAGONAL, _MIN_PARITY = 0.3, 0.1  # below either, dividing amplifies more noise than it removes
+_DOUBT = 0.7  # of a rehearsed squared bias, relative to its size
+_LEAST_SQUARED_FACTOR = 0.25  # since the diagonal does not show every kind of bias
 
 
 def cautious_bias(is_twirled: bool) -> np.ndarray:
@@ -73,3 +76,32 @@ class Correction:
         if len(bias) > 1 and np.any(undone == 1):
             factor = np.where(undone == 1, np.interp(result.mean, FIDELITIES, bias[0]), factor)
         return replace(result, bias=factor * np.abs(np.log(share * undone)))
+
+
+class PatchRun(NamedTuple):
+    """What one patch measured in one job, weighted as its correction says."""
+
+    weighted: Result
+    is_check: np.ndarray
+    correction: Correction
+
+
+def equalized(runs: Sequence[PatchRun], width: int, bias: np.ndarray) -> list[Result]:
+    """Correct each run by the mean of its checks, and hold the rehearsed bias to what they show.
+
+    Checks of different points differ by more than their shots explain. That is the bias of a
+    diagonal entry, so its size over all runs says how far this chip is from the rehearsed ones.
+    """
+    results, seen, foreseen, noise = [], 0.0, 0.0, 0.0
+    for weighted, is_check, correction in runs:
+        signal = signal_of(checks := weighted[is_check], width, "average")
+        results.append(correction.finish(weighted, signal, width, bias))
+        perfect = replace(checks[:1], mean=checks.mean.mean(keepdims=True))
+        square = correction.finish(perfect, signal, width, bias).bias.item() ** 2
+        freedom, shots = len(checks.mean) - 1, checks.variance.mean() / signal.share**2
+        seen += len(checks.mean) * checks.mean.var() / signal.share**2 - freedom * shots
+        foreseen += freedom * square
+        noise += 2 * freedom * (shots + square) ** 2
+    weight = _DOUBT**2 * foreseen / (_DOUBT**2 * foreseen**2 + noise + 1e-300)
+    factor = np.sqrt(max(1 + weight * (seen - foreseen), _LEAST_SQUARED_FACTOR))
+    return [replace(result, bias=factor * result.bias) for result in results]

@@ -29,7 +29,7 @@ def readings_of(job: Record, ledger: Ledger) -> list[Reading]:
     for patch in np.flatnonzero(~ledger.arrays(job.tag, "verdict")["dead"]).tolist():
         is_diagonal = plan.first[:, patch] == plan.second[:, patch]
         corrected, raw = (
-            estimates(plan, outcomes, patch, "zero", readout, False).mean[is_diagonal].mean()
+            estimates(plan, outcomes, [patch], "zero", readout, False)[0].mean[is_diagonal].mean()
             for readout in ("exact", None)
         )
         from_zeros, from_ones = (

@@ -114,11 +114,12 @@ class Demand:
             plan = replace(ledger.plan(source.record.tag), twirls=source.record.twirls)
             outcomes = ledger.arrays(source.record.tag, "outcomes")
             conditions.append(conditions_of(source.record, plan, outcomes))
-            for patch in np.flatnonzero(source.supplies.max(axis=0) >= 0).tolist():
-                slots = np.flatnonzero(source.supplies[:, patch] >= 0)
-                for outcome, table in known.items():
-                    found = estimates(plan, outcomes, patch, outcome, readout, equalize)
-                    table[source.supplies[slots, patch]] = found[slots]
+            # All living patches, so that an error bar does not depend on what else is asked for.
+            living = np.flatnonzero(~ledger.arrays(source.record.tag, "verdict")["dead"]).tolist()
+            for outcome, table in known.items():
+                found = estimates(plan, outcomes, living, outcome, readout, equalize)
+                for supplies, result in zip(source.supplies.T[living], found, strict=True):
+                    table[supplies[supplies >= 0]] = result[supplies >= 0]
         return [
             reduce(add, (known[r.outcome][self._position(number, index)] for number in _numbers(r)))
             for r, index in zip(self._requests, self._indices, strict=True)

@@ -4,7 +4,7 @@ Bits are kept as Qiskit packs them: (patches, bindings, shots, bytes), with a pa
 as the lowest bit of the last byte.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,8 +12,14 @@ import numpy as np
 
 from qkfail.backends.devices.jobs import JobPlan
 from qkfail.backends.mitigation import tallies
-from qkfail.backends.mitigation.depolarizing import has_signal, signal_of
-from qkfail.backends.mitigation.diagonal import Correction, can_deconvolve, cautious_bias
+from qkfail.backends.mitigation.depolarizing import has_signal
+from qkfail.backends.mitigation.diagonal import (
+    Correction,
+    PatchRun,
+    can_deconvolve,
+    cautious_bias,
+    equalized,
+)
 from qkfail.backends.mitigation.readout import MIN_CONTRAST, Readout
 from qkfail.backends.requests import Result
 
@@ -52,31 +58,40 @@ def dead_patches(plan: JobPlan, outcomes: Outcomes) -> np.ndarray:
 def estimates(
     plan: JobPlan,
     outcomes: Outcomes,
-    patch: int,
+    patches: Sequence[int],
     outcome: str,
     readout: str | None,
     equalize: bool | str,
-) -> Result:
-    """The estimate for each binding of one patch, which must not be dead."""
-    bits, calibration = outcomes["bits"][patch], outcomes["calibration"][patch]
-    width, is_check = plan.qubits.shape[1], plan.draw[:, patch] < 0
-    measured = Readout(readout, _rates(calibration, width), calibration[..., 0].size / 2)
-    if outcome != "zero":
-        result = _over_twirls(partial(_tallied, outcome, measured), bits, plan.twirls)
-        is_biased = equalize and outcome == "marginals" and len(plan.bias) > 0
-        return replace(result, bias=plan.bias[0, 0]) if is_biased else result
-    if not (equalize and is_check.any()):
-        return _over_twirls(measured.from_bytes, bits, plan.twirls)
-
-    # An error in the rates scales the checks as it does the pairs, so equalising removes it.
-    measured, correction = replace(measured, calibration_shots=np.inf), Correction.rescaling()
+) -> list[Result]:
+    """For each of the job's living patches, the estimate for each binding."""
+    width, is_check, results, runs = plan.qubits.shape[1], plan.draw.T < 0, [], []
     bias = plan.bias if len(plan.bias) else cautious_bias(plan.twirls > 1)
-    if can_deconvolve(equalize, bias, measured):
-        counts = tallies.tally_of("distribution", bits[is_check], width).sum(axis=0, keepdims=True)
-        correction = Correction.deconvolving(counts / counts.sum(), measured)
+    for patch in patches:
+        bits, calibration = outcomes["bits"][patch], outcomes["calibration"][patch]
+        measured = Readout(readout, _rates(calibration, width), calibration[..., 0].size / 2)
+        if outcome != "zero":
+            result = _over_twirls(partial(_tallied, outcome, measured), bits, plan.twirls)
+            is_biased = equalize and outcome == "marginals" and len(plan.bias) > 0
+            results.append(replace(result, bias=bias[0, 0]) if is_biased else result)
+        elif not (equalize and is_check[patch].any()):
+            results.append(_over_twirls(measured.from_bytes, bits, plan.twirls))
+        else:
+            deconvolves = can_deconvolve(equalize, bias, measured)
+            runs.append(_weighted(bits, is_check[patch], plan.twirls, measured, deconvolves))
+    return results or equalized(runs, width, bias)
+
+
+def _weighted(
+    bits: np.ndarray, is_check: np.ndarray, twirls: int, readout: Readout, deconvolves: bool
+) -> PatchRun:
+    # An error in the rates scales checks and pairs alike, so equalising removes it.
+    readout, correction = replace(readout, calibration_shots=np.inf), Correction.rescaling()
+    if deconvolves:
+        tally = tallies.tally_of("distribution", bits[is_check], len(readout.rates))
+        correction = Correction.deconvolving(tally.sum(axis=0)[None] / tally.sum(), readout)
     table = None if correction.weights is None else correction.weights[0]
-    result = _over_twirls(partial(measured.from_bytes, table=table), bits, plan.twirls)
-    return correction.finish(result, signal_of(result[is_check], width, "average"), width, bias)
+    result = _over_twirls(partial(readout.from_bytes, table=table), bits, twirls)
+    return PatchRun(result, is_check, correction)
 
 
 def _tallied(outcome: str, readout: Readout, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -69,7 +69,8 @@ def jobs_for(
     patch = compile_for(device, pairs.circuit, demand.outcome)
     circuit = _measured(patch.halves(pairs.is_alone), patch)
     plans = deal(pairs, demand.wanted[missing], demand.draws[missing], sizes, [patch])
-    calibration, bias = _calibration(patch, device), expected_bias(pairs, patch, Noise(device))
+    calibration = _calibration(patch, device)
+    bias = expected_bias(pairs, [patch], Noise(device))
     for size, (plan, _) in zip(sizes, plans, strict=True):
         values = np.hstack([plan.rows[plan.first[:, 0]], plan.rows[plan.second[:, 0]]]).tolist()
         bindings = (dict(zip(patch.parameters, row, strict=True)) for row in values)

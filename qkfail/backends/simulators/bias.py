@@ -5,6 +5,7 @@ measured, and an emulated run knows no more of its own chip than a real one does
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,31 +21,33 @@ from qkfail.simulation.engine import Engine
 
 _MAX_WIDTH = 8  # a qubit more takes four times as long
 _POINTS = 20
-_CHIPS, _UNTWIRLED_CHIPS = 2, 6  # coherent errors differ far more between chips
+_CHIPS, _UNTWIRLED_CHIPS = 4, 6  # coherent errors differ far more between chips
 _LEAST_LOSS = 1e-4  # of the diagonal; below it, a rehearsal shows only round-off
 _SPREADING = 1.5  # a qubit suffers from its neighbours' faults too
 
 
 def expected_bias(
-    pairs: Pairs, patch: Compiled, noise: Noise, by_point: bool = False
+    pairs: Pairs, patches: Sequence[Compiled], noise: Noise, by_point: bool = False
 ) -> np.ndarray:
     """The bias table of these pairs. For halves alone, it is the typical error of a qubit's <Z>.
 
     `by_point` says that each pair is corrected by its second point's diagonal, not by the mean.
     """
-    noise, is_twirled = replace(noise, chip=0, readout=False), noise.suppression.twirling
+    patch, is_twirled = patches[0], noise.suppression.twirling
     if pairs.is_alone:
-        return np.array([[_qubit_error(patch, noise)]])
+        return np.array([[_qubit_error(patch, replace(noise, chip=-1))]])
     if len(patch.qubits) > _MAX_WIDTH:
         return cautious_bias(is_twirled)
     rows = pairs.rows[:: math.ceil(len(pairs.rows) / _POINTS)]
     second, first = np.tril_indices(len(rows))
     exact = Engine().pairs(Side(pairs.circuit, rows), first, second)
-    chips = (_CHIPS if is_twirled else _UNTWIRLED_CHIPS) if noise.model == "realistic" else 1
-    sample = Pairs(pairs.circuit, rows, first, second)
-    # No user's chip has a negative number.
-    noises = (replace(noise, chip=-1 - chip) for chip in range(chips))
-    errors = [_scaled_errors(sample, exact, patch, each, by_point) for each in noises]
+    sample, errors = Pairs(pairs.circuit, rows, first, second), []
+    chips = _CHIPS if is_twirled else _UNTWIRLED_CHIPS
+    for number in range(chips if noise.model == "realistic" or len(patches) > 1 else 1):
+        # The best patch takes its turn with the others. No user's chip has a negative number.
+        patch = patches[number * len(patches) // chips]
+        noise = replace(noise, chip=-1 - number, readout=False)
+        errors.append(_scaled_errors(sample, exact, patch, noise, by_point))
     if np.isnan(squares := np.square(errors).mean(axis=0)).any():
         return cautious_bias(is_twirled).repeat(2, axis=0)
     # Each fidelity takes its neighbouring entries, and one typical entry in case it has none.

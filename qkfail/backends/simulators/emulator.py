@@ -9,8 +9,7 @@ from qkfail.backends.base import Backend
 from qkfail.backends.devices.compilation import Compiled, pack
 from qkfail.backends.devices.device import Device, DeviceSource
 from qkfail.backends.mitigation import tallies
-from qkfail.backends.mitigation.depolarizing import signal_of
-from qkfail.backends.mitigation.diagonal import Correction, can_deconvolve
+from qkfail.backends.mitigation.diagonal import Correction, PatchRun, can_deconvolve, equalized
 from qkfail.backends.mitigation.readout import Readout
 from qkfail.backends.randomness import binomial, counts_of, normal
 from qkfail.backends.requests import Pairs, Price
@@ -146,40 +145,36 @@ class Emulator(DeviceSimulator):
         return self._on_best_patch(job)
 
     def _on_all_patches(self, job: Draw) -> Answers:
-        circuit = job.pairs.circuit
-        patches = pack(self._device_for(circuit.width), circuit, self._reading(job.outcome))[
-            : self._copies()
-        ]
-        bias = self._bias(job.pairs, patches[0]) if self._equalizes(job) else None
-        places, parts = [], []
-        for load in loads_of(job, patches, self.suppression):
-            readout = self._calibrate(load.job, load.patch, load.calibration_shots)
-            if bias is not None:
-                answers = self._equalized(load, readout, bias)
-            else:
-                answers = self._uncorrected(load.job, load.patch, readout)
-            places.append(load.slots[load.slots >= 0])
-            parts.append(np.stack(answers)[:, load.slots >= 0])
-        return list(np.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(places))])
+        circuit, device = job.pairs.circuit, self._device_for(job.pairs.circuit.width)
+        patches = pack(device, circuit, self._reading(job.outcome))[: self._copies()]
+        loads = list(loads_of(job, patches, self.suppression))
+        if self._equalizes(job):
+            bias = self._bias(job.pairs, *patches)
+            runs = [run for load in loads for run in self._weighted(load, bias)]
+            results = equalized(runs, circuit.width, bias)
+            parts = [np.stack([each.mean, each.variance, each.bias]) for each in results]
+            slots = [load.slots[members] for load in loads for members in load.jobs]
+        else:
+            parts = [
+                np.stack(self._uncorrected(x.job, x.patch, self._readout_of(x))) for x in loads
+            ]
+            slots = [load.slots for load in loads]
+        order = np.argsort(np.concatenate(slots))[-len(job.pairs) :]  # the checks sort first
+        return list(np.concatenate(parts, axis=1)[:, order])
 
-    def _equalized(self, load: PatchLoad, readout: Readout, bias: np.ndarray) -> Answers:
+    def _weighted(self, load: PatchLoad, bias: np.ndarray) -> list[PatchRun]:
         """All jobs share a patch's weights, whose noise is slight. Each has its own rescaling."""
         job, patch, is_check = self._twirled(load.job, load.patch), load.patch, load.slots < 0
-        correction, width = Correction.rescaling(), len(patch.qubits)
+        readout, correction = self._readout_of(load), Correction.rescaling()
         if can_deconvolve(self.equalize, bias, readout):
             checks = job.part(np.flatnonzero(is_check)[:: math.ceil(is_check.sum() / _MOST_CHECKS)])
             shares = self._diagonal_shares(checks, patch).mean(axis=0, keepdims=True)
             correction = Correction.deconvolving(shares, readout)
-        result, answers = (
-            self._result(job, patch, readout, correction.weights),
-            np.empty((3, len(is_check))),
-        )
-        for number in np.unique(load.jobs):
-            own = np.flatnonzero(load.jobs == number)
-            signal = signal_of(result[own[is_check[own]]], width, "average")
-            finished = correction.finish(result[own], signal, width, bias)
-            answers[:, own] = finished.mean, finished.variance, finished.bias
-        return list(answers)
+        result = self._result(job, patch, readout, correction.weights)
+        return [PatchRun(result[members], is_check[members], correction) for members in load.jobs]
+
+    def _readout_of(self, load: PatchLoad) -> Readout:
+        return self._calibrate(load.job, load.patch, load.calibration_shots)
 
     def _diagonal_shares(self, checks: Draw, patch: Compiled) -> np.ndarray:
         return self._noisy(patch).diagonals(checks.pairs.rows[checks.pairs.second])

@@ -279,8 +279,8 @@ class DeviceSimulator(ShotSimulator):
     def _equalizes(self, job: Draw) -> bool:
         return bool(self.equalize) and job.outcome == "zero" and self._device is not None
 
-    def _bias(self, pairs: Pairs, patch: Compiled, by_point: bool = False) -> np.ndarray:
-        return expected_bias(pairs, patch, self.noise(len(patch.qubits)), by_point)
+    def _bias(self, pairs: Pairs, *patches: Compiled, by_point: bool = False) -> np.ndarray:
+        return expected_bias(pairs, patches, self.noise(pairs.circuit.width), by_point)
 
     def _twirled(self, job: Draw, patch: Compiled) -> Draw:
         """The shots of one twirl share its errors, and so count as fewer independent ones."""

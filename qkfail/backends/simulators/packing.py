@@ -21,7 +21,7 @@ class PatchLoad:
     patch: Compiled
     job: Draw
     slots: np.ndarray  # each circuit's position among the wanted pairs, or -1 for a check
-    jobs: np.ndarray  # the number of each circuit's job
+    jobs: list[np.ndarray]  # the circuits of each job
     calibration_shots: int  # in all its jobs
 
 
@@ -49,4 +49,5 @@ def loads_of(
         calibration = sum(
             sizes[number].calibrations * sizes[number].shots for number in np.unique(jobs)
         )
-        yield PatchLoad(patch, own, slots, jobs, calibration)
+        members = [np.flatnonzero(jobs == number) for number in np.unique(jobs)]
+        yield PatchLoad(patch, own, slots, members, calibration)
