@@ -172,7 +172,7 @@ def _errors(outcome: NoiseOutcome, split: Split) -> str:
         reads = outcome.mean(split, setting, "diagonal")
         return f"diagonal, which should be 1, reads {reads:.2f}, and the other entries are"
 
-    corrected = "After the backend's correction, the entries are"
+    corrected = "After the backend's correction and the repair, the entries are"
     subject = corrected if base != base.raw else f"The {diagonal(base)}"
     text = f"{subject} {error(base)} (root mean square)."
     if base.chips and base.repeats > 1 and base.apparatus.chip is None:
