@@ -197,7 +197,8 @@ def test_every_sweep_is_reported_failures_are_marked_and_a_rerun_resumes(planned
         "repair = ['none'] }"
     )
     trial = "{ backend = 'shots:32', repair = ['clip'], repeats = 3 }"
-    file = write(base=ON_CHIP, sweeps=sweeps, trial=trial, title="'<i>mine'")
+    changes = {"title": "'<i>mine'", "selection": "{ C = [10] }"}
+    file = write(base=ON_CHIP, sweeps=sweeps, trial=trial, **changes)
     done = run_study(file, tmp_path / "out", jobs=1)
     tests = pd.read_csv(done.table, dtype={"level": str}).query("stage == 'test'")
     error = tests.groupby(["sweep", "level"]).measured_error.mean()

@@ -1,6 +1,7 @@
 """What a noise study measures with: a kernel, and a backend for each repeat."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ class Apparatus:
 
     def make_backend(self, seed: int, repeat: int = 0) -> Backend:
         """Each repeat has new shots, and the next chip, since one chip is not a prediction."""
-        options = {name: value for name, value in vars(self).items() if name not in _NOT_OPTIONS}
+        options = {name: value for name, value in asdict(self).items() if name not in _NOT_OPTIONS}
         if self.noise_parts is not None:
             options |= {option: part in self.noise_parts for part, option in PARTS.items()}
         backend = make_backend(self.backend, seed + repeat, **options)
@@ -49,14 +50,29 @@ class Apparatus:
                 "emulate the device, as in emulator:fez:1024",
             )
         _ = backend.identity  # which refuses bad shots and options
-        chip = _emulation_of(backend).get("chip")
-        if self.chip is None and chip is not None:
-            backend.set_params(chip=chip + repeat)
+        if repeat and (chip := self.emulation(repeat).get("chip")) is not None:
+            backend.set_params(chip=chip)
         return backend
 
     def emulation(self, repeat: int = 0) -> dict[str, Any]:
         """The model, chip, twirling and decoupling in effect. Empty without an emulated device."""
-        return _emulation_of(self.make_backend(0, repeat))
+        first = self._first_emulation
+        if self.chip is None and first.get("chip") is not None:
+            return first | {"chip": first["chip"] + repeat}
+        return first
+
+    @cached_property
+    def _first_emulation(self) -> dict[str, Any]:
+        backend = self.make_backend(0)
+        options, suppression = backend.get_params(), getattr(backend, "suppression", None)
+        if backend.calibration is None or suppression is None or "model" not in options:
+            return {}
+        return {
+            "model": options["model"],
+            "chip": options["chip"] if options["model"] == "realistic" else None,
+            "twirling": suppression.twirling,
+            "dynamical_decoupling": suppression.decoupling or "none",
+        }
 
     def spelt_out(self) -> "Apparatus":
         """With the backend's own options filled in, so that a sweep can recognise its base.
@@ -94,15 +110,3 @@ class Apparatus:
         where = "a perfect device" if backend.is_perfect else backend.place
         where = f"emulated {self.device_name}" if self.device_name else where
         return f"{where} with {self.shots:,} shot{'s' * (self.shots != 1)}" if self.shots else where
-
-
-def _emulation_of(backend: Backend) -> dict[str, Any]:
-    options, suppression = backend.get_params(), getattr(backend, "suppression", None)
-    if backend.calibration is None or suppression is None or "model" not in options:
-        return {}
-    return {
-        "model": options["model"],
-        "chip": options["chip"] if options["model"] == "realistic" else None,
-        "twirling": suppression.twirling,
-        "dynamical_decoupling": suppression.decoupling or "none",
-    }

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -140,7 +140,7 @@ def _columns(setting: Setting, repeat: int) -> Row:
     measured = setting.apparatus
     parts = None if measured.noise_parts is None else " ".join(measured.noise_parts) or "none"
     names = {"kernel": Path(measured.kernel).name, "device": measured.device_name}
-    options = vars(measured) | measured.emulation(repeat) | {"noise_parts": parts}
+    options = asdict(measured) | measured.emulation(repeat) | {"noise_parts": parts}
     return options | vars(setting.treatment) | names
 
 
