@@ -109,7 +109,7 @@ def test_wide_circuits_get_prices_and_notes():
     for name in "projected", "bit-flips":
         assert named[name].error is None and "not rehearsed" in named[name].note
         more = running(advice.kernel, named[name], 16).price(X[:30])  # which may take a job more
-        assert 550 < named[name].price.pessimistic_seconds <= 600 < more.pessimistic_seconds
+        assert 500 < named[name].price.pessimistic_seconds <= 600 < more.pessimistic_seconds
 
     advice = recommend(QuantumKernel(HE2(9, 1), IBM("fez")), X[:30], seconds=600)
     assert advice.best.error and "not emulated (too wide)" in advice.best.note

@@ -62,7 +62,7 @@ def test_the_shots_needed_give_a_tenth_of_the_spread():
 
 @pytest.mark.parametrize("scale", [1, 3])
 def test_the_signal_is_near_the_emulated_diagonal(scale):
-    backend = Emulator("fez", None, readout=None, noise_scale=scale)
+    backend = Emulator("fez", None, readout=None, noise_scale=scale, equalize=False)
     kernel = QuantumKernel(HE2(4, 3), backend, AllPairs(None))
     assert diagnose(kernel, X).signal == pytest.approx(kernel(X).diagonal().mean(), abs=0.06)
 
