@@ -62,7 +62,9 @@ def test_the_shots_needed_give_a_tenth_of_the_spread():
 
 @pytest.mark.parametrize("scale", [1, 3])
 def test_the_signal_is_near_the_emulated_diagonal(scale):
-    backend = Emulator("fez", None, readout=None, noise_scale=scale, equalize=False)
+    # As in the public runs from which the doubled loss is taken; twirls add pulses of their own.
+    raw = {"readout": None, "equalize": False, "twirling": False}
+    backend = Emulator("fez", None, noise_scale=scale, **raw)
     kernel = QuantumKernel(HE2(4, 3), backend, AllPairs(None))
     assert diagnose(kernel, X).signal == pytest.approx(kernel(X).diagonal().mean(), abs=0.06)
 
