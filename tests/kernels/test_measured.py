@@ -211,7 +211,9 @@ def test_spsa_averages_to_the_gradient(parameter):
 
 
 def test_the_shift_gradient_on_a_noisy_device_is_that_of_its_own_matrix():
-    kernel = QuantumKernel(EMBEDDING, Emulator("fez", None, noise_scale=5), AllPairs(None))
+    kernel = QuantumKernel(
+        EMBEDDING, Emulator("fez", None, noise_scale=5, equalize=False), AllPairs(None)
+    )
     theta, labels = EMBEDDING.theta, [0, 1, 0, 1, 1]
     direction = np.random.default_rng(0).normal(size=theta.shape)
     diagonal = np.diag(kernel(X[:5]).diagonal())  # its slope is only noise, and is not measured

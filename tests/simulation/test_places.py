@@ -75,7 +75,7 @@ def pretend_gpu(monkeypatch):
     names = "empty", "zeros", "ascontiguousarray"
     cupy = SimpleNamespace(
         **{name: partial(remotely, getattr(np, name)) for name in names},
-        asarray=lambda array: Remote(np.array(array)),
+        asarray=lambda array: array if isinstance(array, Remote) else Remote(np.array(array)),
         asnumpy=inside,
         cuda=SimpleNamespace(runtime=SimpleNamespace(memGetInfo=lambda: (8 * 10**9, 0))),
         get_default_memory_pool=lambda: SimpleNamespace(free_bytes=int),

@@ -24,7 +24,7 @@ class _RepairedPairs(Scheme):
     """Measures each entry by its own circuit, and then repairs the matrix."""
 
     repair: str | None
-    error_source = "the shot noise of the entries before repair, which removes part of it"
+    error_source = "the error bars of the entries before repair, which removes part of it"
 
     @property
     def lacks_repair(self) -> bool:
