@@ -43,11 +43,6 @@ def can_twirl(device: Device) -> bool:
     return {"rz", "sx"} <= set(device.basis) <= {"rz", "sx", "x", *_TWIRLED_GATES}
 
 
-def calibrated_readout(measured: np.ndarray) -> np.ndarray:
-    """The readout rates from which the realistic model gives those that were measured."""
-    return ((measured - _PREPARATION_ERROR) / _READOUT_EXCESS).clip(1e-9)
-
-
 @dataclass(frozen=True)
 class Noise:
     """A device's noise. Its parts are independent: switching one off leaves the others alone.

@@ -64,8 +64,8 @@ _HEADROOM = 1.5  # a job's time limit over its pessimistic price, where the budg
 _RECALIBRATION = 1.2  # today's calibration may fit fewer copies than the snapshot does
 _REFIT_SECONDS = 3600  # a fit takes a few seconds, and an alignment sends hundreds of jobs
 _UNTWIRLED = (
-    "Some results in the ledger were measured without twirling, so their errors may be several "
-    "times their error bars. They are used because they are paid for: twirling=True, or "
+    "Some results in the ledger were measured without twirling, so their errors are larger and "
+    "less certain. They are used because they are paid for: twirling=True, or "
     "--twirling, measures them again"
 )
 log = logging.getLogger(__name__)

@@ -115,6 +115,10 @@ class DeviceSimulator(ShotSimulator):
         return suppression
 
     @property
+    def loss(self) -> float:
+        return super().loss if self.model == "realistic" else 1.0
+
+    @property
     def real(self) -> Backend:
         from qkfail.backends.ibm import IBM  # which imports the simulators, to rehearse
 
