@@ -350,4 +350,4 @@ def test_other_limits_in_python(free, job):
 
 def test_aer_refuses_more_shots_than_it_can_hold():
     with pytest.raises(TooLargeError, match="shots in Aer"):
-        QuantumKernel(HE2(13, 1), Aer("fez", 10**11))(np.eye(2))
+        QuantumKernel(HE2(13, 1), Aer("fez", 10**11, twirling=False))(np.eye(2))

@@ -152,7 +152,7 @@ class Backend(BaseEstimator, ABC):
         return None
 
     @property
-    def loss(self) -> float:
+    def error_factor(self) -> float:
         """How many times its calibration's errors the device is expected to make."""
         return REAL_LOSS
 
@@ -262,7 +262,7 @@ class Backend(BaseEstimator, ABC):
         """
         if (device := self.calibration) is None or device.noise_model is not None:
             return None
-        return expected_signal(device, template, self.loss)
+        return expected_signal(device, template, self.error_factor)
 
     def emulated(self, shots: int) -> "Backend | None":
         """Build a free rehearsal of this backend, with its noise and its corrections.

@@ -32,7 +32,7 @@ class Workload:
         for number, batch in enumerate(batches):
             for request in batch:
                 groups[number, request.left.circuit, request.right is None].append(request)
-        self._parts, loss = [], backend.loss
+        self._parts, loss = [], backend.error_factor
         for (_, circuit, _), group in groups.items():
             demand = Demand(group, [""])
             patches = pack(device, circuit, demand.outcome)[: backend.copies] if device else ()

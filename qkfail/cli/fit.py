@@ -29,6 +29,7 @@ def fit(
     histories: options.HistoryOptions,
     kernel: options.KernelOptions,
     measure: options.MeasuringOptions,
+    noise: options.DeviceOptions,
     account: options.AccountOptions,
 ) -> None:
     """Fit a failure criterion, and print its held-out error.
@@ -46,7 +47,7 @@ def fit(
 
     table = {"label": label, "group": group, "features": features, "sheet": sheet}
     how = options.reading(strains, histories, **table, failed=criterion.failed, plate=plate)
-    with options.measuring(measure, account) as measuring:
+    with options.measuring(measure, noise, account) as measuring:
         given = kernel.given | {"symmetry": criterion.symmetry}
         lines = fit_to_file(data, out, how, measuring, watching, **given)
     typer.echo("\n".join([*lines, f"Model: {out}"]))

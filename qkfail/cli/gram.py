@@ -30,6 +30,7 @@ def gram(
     matrix: options.MatrixOptions,
     kernel: options.KernelOptions,
     measure: options.MeasuringOptions,
+    noise: options.DeviceOptions,
     account: options.AccountOptions,
 ) -> None:
     """Compute one kernel matrix from a table.
@@ -45,7 +46,7 @@ def gram(
     from qkfail.experiments.gram import prepare_gram
 
     arguments = gram_arguments(context, str(table), features, sheet) | matrix.given | kernel.given
-    with options.measuring(measure, account) as measuring:
+    with options.measuring(measure, noise, account) as measuring:
         job = prepare_gram(table, measuring, out=out, **arguments)
         with watching(job.kernel.ledger):
             typer.echo(job.run(), err=True)

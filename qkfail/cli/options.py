@@ -157,6 +157,18 @@ class MeasuringOptions(Group):
         "[default: all-pairs]",
     )
     shots: int | None = option("N", "For each circuit, in place of the backend's.")
+    repair: str | None = option(
+        "METHOD", "floor, threshold, tikhonov, nearest or none.  [default: floor]"
+    )
+    depolarizing: str | None = option("METHOD", "single, average, split or none.  [default: none]")
+    max_error: float | None = option("RMSE", "The kernel error above which a scheme refuses.")
+    gpu: bool = switch("--gpu", "Run the statevector or emulator backend on a GPU.")
+    memory_limit: str | None = option("SIZE", "Work as if the machine had only this, such as 4GB.")
+
+
+class DeviceOptions(Group):
+    """A device, real or simulated"""
+
     packed: bool = switch("--packed", "Emulator: rehearse the packed plan of a real device.")
     readout: str | None = option(
         "METHOD", "A device's correction: exact, m3 or none.  [default: exact]"
@@ -175,13 +187,6 @@ class MeasuringOptions(Group):
         "NAME", "Emulator, Aer: realistic or calibration.  [default: realistic]", "--noise-model"
     )
     chip: int | None = option("N", "Emulator, Aer: which hidden errors to draw.  [default: 0]")
-    repair: str | None = option(
-        "METHOD", "floor, threshold, tikhonov, nearest or none.  [default: floor]"
-    )
-    depolarizing: str | None = option("METHOD", "single, average, split or none.  [default: none]")
-    max_error: float | None = option("RMSE", "The kernel error above which a scheme refuses.")
-    gpu: bool = switch("--gpu", "Run the statevector or emulator backend on a GPU.")
-    memory_limit: str | None = option("SIZE", "Work as if the machine had only this, such as 4GB.")
 
 
 class AccountOptions(Group):
@@ -203,12 +208,14 @@ class AccountOptions(Group):
 
 
 @contextmanager
-def measuring(measure: MeasuringOptions, account: AccountOptions) -> Iterator["Measuring"]:
+def measuring(
+    measure: MeasuringOptions, device: DeviceOptions, account: AccountOptions
+) -> Iterator["Measuring"]:
     """Give these options in the library's terms, and keep within --memory-limit meanwhile."""
     from qkfail.experiments.choices import Measuring
     from qkfail.memory import limited_to
 
-    given = measure.given | account.settings
+    given = measure.given | device.given | account.settings
     limit = given.pop("memory_limit", None)
     with limited_to(None if limit is None else _memory_limit(limit)):
         yield Measuring(**given)

@@ -64,6 +64,7 @@ def plan(
     device: DeviceOptions,
     kernel: options.KernelOptions,
     measure: options.MeasuringOptions,
+    noise: options.DeviceOptions,
     account: options.AccountOptions,
     label: options.Label = None,
     group: options.GroupColumn = None,
@@ -113,7 +114,7 @@ def plan(
         refuse("a budget in --seconds", total_shots=budget.total_shots)
 
     table = {"label": label, "group": group, "sheet": sheet}
-    with options.measuring(measure, account) as measuring:
+    with options.measuring(measure, noise, account) as measuring:
         if command == "gram":
             given = gram_arguments(context, subject, features, sheet) | matrix.given | kernel.given
             run = PlannedRun.of_gram(Path(subject), measuring, **given | {"stderr": None})

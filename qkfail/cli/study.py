@@ -27,6 +27,7 @@ def study(
     group: options.GroupColumn = None,
     sheet: options.Sheet = None,
     measure: options.MeasuringOptions,
+    noise: options.DeviceOptions,
     account: options.AccountOptions,
 ) -> None:
     """Run a study; write results.csv and report.html.
@@ -43,7 +44,7 @@ def study(
     """
     if cluster is not None:
         refuse("a cluster, whose workers set their own", memory_limit=measure.memory_limit)
-    with resumable("tasks"), options.measuring(measure, account) as measuring:
+    with resumable("tasks"), options.measuring(measure, noise, account) as measuring:
         from qkfail.experiments.running.cluster import on_cluster
         from qkfail.experiments.studies.study import prepare_study
 

@@ -16,6 +16,7 @@ from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import get_standard_gate_name_mapping
 from qiskit.quantum_info import PTM
 
+from qkfail.bits import parities
 from qkfail.circuits import Template
 from qkfail.circuits.expressions import Expressions
 from qkfail.circuits.gates import listed_gates
@@ -25,7 +26,6 @@ from qkfail.simulation.arrays import Place
 Step = tuple[str, tuple[int, ...], list[Any]] | tuple[tuple[int, ...], np.ndarray]
 _ROWS_AT_ONCE = 256
 _IDENTITY = np.eye(4)
-PARITIES = np.array([[1.0, 1.0], [1.0, -1.0]])  # from a bit's two values to the means of I and Z
 
 
 @dataclass
@@ -113,33 +113,20 @@ def diagonal_effects(scores: np.ndarray) -> np.ndarray:
     """The effects that average scores over the measured bits, which are their last axis."""
     width = scores.shape[-1].bit_length() - 1
     effects = np.zeros((*scores.shape[:-1], 4**width))
-    effects[..., _z_strings(width)] = _parities(scores) / 2**width
+    effects[..., _z_strings(width)] = parities(scores) / 2**width
     return effects
 
 
 def bit_chances(states: np.ndarray, place: Place) -> np.ndarray:
     """The chance of each bit string in each state, with qubit q as bit q."""
     width = (states.shape[1].bit_length() - 1) // 2
-    return _parities(place.to_host(states[:, place.xp.asarray(_z_strings(width))])) / 2**width
-
-
-def per_qubit(matrices: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Apply a 2 x 2 matrix for each qubit to rows that are indexed by bit strings."""
-    shape = table.shape
-    for qubit, matrix in enumerate(matrices):
-        table = matrix @ table.reshape(-1, 2, 2**qubit)
-    return table.reshape(shape)
+    return parities(place.to_host(states[:, place.xp.asarray(_z_strings(width))])) / 2**width
 
 
 def _z_strings(width: int) -> np.ndarray:
     """The place in a Pauli vector of the product of Z on each set of qubits."""
     qubits = np.arange(width)
     return (np.arange(2**width)[:, None] >> qubits & 1) @ (3 * 4 ** qubits[::-1])
-
-
-def _parities(table: np.ndarray) -> np.ndarray:
-    """The Walsh-Hadamard transform of the last axis."""
-    return per_qubit(np.tile(PARITIES, (table.shape[-1].bit_length() - 1, 1, 1)), table)
 
 
 def _parts_of(step: Step) -> Iterator[tuple[tuple[int, ...], Any]]:

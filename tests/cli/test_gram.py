@@ -74,7 +74,7 @@ def test_readout_and_repair_can_be_switched_off(gram):
     Path("chip.toml").write_text("shots = 20000\n[device]\nqubits = 3\nread_0_as_1 = 0.1")
     command = "train.csv --kernel he2:3x1 --backend chip.toml --repair none"
     assert gram(command)[0].diagonal().mean() == pytest.approx(1, abs=0.01)
-    matrix, summary = gram(f"{command} --readout none")
+    matrix, summary = gram(f"{command} --readout none --raw --noise-model calibration")
     assert matrix.diagonal().mean() == pytest.approx(0.9**3, abs=0.01)
     assert "No repair" in summary
 

@@ -99,7 +99,9 @@ def test_anchors_measure_the_papers_matrix_with_a_hundredth_of_the_shots(plate, 
 
 def test_the_papers_matrix_runs_through_the_ibm_client_in_600_seconds(plate, standin):
     kernel = QuantumKernel(HE2(6, 3), IBM("fez", 512, 600, service=standin.service()), Anchors())
-    price = kernel.price(plate)
+    assert kernel.price(plate).pessimistic_seconds <= 600
+    # The stand-in would take minutes to draw a quarter of a million twirls.
+    price = kernel.set_params(backend__twirling=False).price(plate)
     assert rmse(kernel(plate), QuantumKernel(HE2(6, 3))(plate)) <= 0.015
     assert standin.billed < price.pessimistic_seconds <= 600
     assert standin.executions == price.executions

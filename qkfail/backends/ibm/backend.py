@@ -199,8 +199,8 @@ class IBM(PaidBackend):
         return latest_finding(self._ledger, self.place)
 
     @property
-    def loss(self) -> float:
-        return super().loss if (found := self.finding) is None else found.loss
+    def error_factor(self) -> float:
+        return super().error_factor if (found := self.finding) is None else found.loss
 
     def expected_signal(self, template: Template) -> float | None:
         if (found := self.finding) is None:
@@ -366,7 +366,7 @@ class IBM(PaidBackend):
             backend = account.backend(self.place)
             quotes = self._quotes(missing, ledger, device := load_device(backend))
             for quote in quotes:
-                require_signal(quote.demand, device, self.loss)
+                require_signal(quote.demand, device, self.error_factor)
             price = price_of(quotes)
             room = require_budget(price, self.max_seconds, ledger, self.shots, self.tariff.factor)
             require_quota(price, account, ledger, self.place, self.shots)
@@ -407,7 +407,9 @@ class IBM(PaidBackend):
             )
             arrays = notes | {"plan": vars(plan)}
             if job.is_first:
-                signal = expected_signal(device, demand.pairs.circuit, self.loss, demand.outcome)
+                signal = expected_signal(
+                    device, demand.pairs.circuit, self.error_factor, demand.outcome
+                )
                 arrays |= first_job.marks(signal)
             pubs_for = partial(build_pubs, plan, quote.patches, size, target)
             # IBM would refuse the rest as too large too, and the rest of a run awaits its first.

@@ -17,8 +17,8 @@ import numpy as np
 
 from qkfail.backends.mitigation.depolarizing import Signal, rescaled, signal_of
 from qkfail.backends.mitigation.readout import Readout, confusion
-from qkfail.backends.mitigation.tallies import PARITIES, per_qubit
 from qkfail.backends.requests import Result
+from qkfail.bits import PARITIES, per_qubit
 
 EQUALIZATIONS = (True, False, "rescale")
 FIDELITIES = np.array([0, 0.05, 0.2, 0.5, 0.8, 0.99, 1])

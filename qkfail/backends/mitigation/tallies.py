@@ -9,9 +9,7 @@ import numpy as np
 
 from qkfail.backends.mitigation.readout import Readout, confusion, pooled_shots
 from qkfail.backends.randomness import multinomial
-from qkfail.simulation.channels import PARITIES, per_qubit
-
-__all__ = ["PARITIES", "per_qubit"]  # for the schemes, which may not import the simulation
+from qkfail.bits import per_qubit
 
 
 def classes_of(outcome: str, width: int) -> np.ndarray:

@@ -20,6 +20,7 @@ from qkfail.backends.mitigation.readout import Readout, confusion
 from qkfail.backends.randomness import counts_of
 from qkfail.backends.simulators.base import Answers, Draw
 from qkfail.backends.simulators.noisy import DeviceSimulator
+from qkfail.bits import per_qubit
 from qkfail.circuits.expressions import Expressions
 from qkfail.errors import InputError, QkfailError
 from qkfail.limits import require_states
@@ -154,7 +155,7 @@ class _Runner:
             values = _values(job, batch)
             result = self._result(circuit, values, shots=1, method=method)
             read = np.array([result.data(i)["probabilities"] for i in range(len(values))])
-            yield batch, tallies.per_qubit(self._misread, read)
+            yield batch, per_qubit(self._misread, read)
 
     def counts(self, job: Draw) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each circuit, the outcomes that it read and how often."""

@@ -15,8 +15,8 @@ from qkfail.backends.devices.compilation import Compiled
 from qkfail.backends.devices.faults import Fault
 from qkfail.backends.devices.noise import NativeGate, Noise
 from qkfail.backends.mitigation.readout import confusion
-from qkfail.backends.mitigation.tallies import per_qubit
 from qkfail.backends.requests import Pairs
+from qkfail.bits import per_qubit
 from qkfail.circuits import Template
 from qkfail.memory import blocks
 from qkfail.simulation.arrays import Place

@@ -115,8 +115,8 @@ class DeviceSimulator(ShotSimulator):
         return suppression
 
     @property
-    def loss(self) -> float:
-        return super().loss if self.model == "realistic" else 1.0
+    def error_factor(self) -> float:
+        return super().error_factor if self.model == "realistic" else 1.0
 
     @property
     def real(self) -> Backend:

@@ -64,8 +64,8 @@ class Apparatus:
     @cached_property
     def _first_emulation(self) -> dict[str, Any]:
         backend = self.make_backend(0)
-        options, suppression = backend.get_params(), getattr(backend, "suppression", None)
-        if backend.calibration is None or suppression is None or "model" not in options:
+        options, suppression = backend.get_params(), backend.suppression
+        if backend.calibration is None or "model" not in options:
             return {}
         return {
             "model": options["model"],
