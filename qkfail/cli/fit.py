@@ -29,7 +29,7 @@ def fit(
     histories: options.HistoryOptions,
     kernel: options.KernelOptions,
     measure: options.MeasuringOptions,
-    noise: options.DeviceOptions,
+    noise: options.NoiseOptions,
     account: options.AccountOptions,
 ) -> None:
     """Fit a failure criterion, and print its held-out error.

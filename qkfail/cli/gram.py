@@ -30,7 +30,7 @@ def gram(
     matrix: options.MatrixOptions,
     kernel: options.KernelOptions,
     measure: options.MeasuringOptions,
-    noise: options.DeviceOptions,
+    noise: options.NoiseOptions,
     account: options.AccountOptions,
 ) -> None:
     """Compute one kernel matrix from a table.

@@ -166,8 +166,8 @@ class MeasuringOptions(Group):
     memory_limit: str | None = option("SIZE", "Work as if the machine had only this, such as 4GB.")
 
 
-class DeviceOptions(Group):
-    """A device, real or simulated"""
+class NoiseOptions(Group):
+    """A device's noise and corrections"""
 
     packed: bool = switch("--packed", "Emulator: rehearse the packed plan of a real device.")
     readout: str | None = option(
@@ -209,13 +209,13 @@ class AccountOptions(Group):
 
 @contextmanager
 def measuring(
-    measure: MeasuringOptions, device: DeviceOptions, account: AccountOptions
+    measure: MeasuringOptions, noise: NoiseOptions, account: AccountOptions
 ) -> Iterator["Measuring"]:
     """Give these options in the library's terms, and keep within --memory-limit meanwhile."""
     from qkfail.experiments.choices import Measuring
     from qkfail.memory import limited_to
 
-    given = measure.given | device.given | account.settings
+    given = measure.given | noise.given | account.settings
     limit = given.pop("memory_limit", None)
     with limited_to(None if limit is None else _memory_limit(limit)):
         yield Measuring(**given)

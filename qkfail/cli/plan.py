@@ -64,7 +64,7 @@ def plan(
     device: DeviceOptions,
     kernel: options.KernelOptions,
     measure: options.MeasuringOptions,
-    noise: options.DeviceOptions,
+    noise: options.NoiseOptions,
     account: options.AccountOptions,
     label: options.Label = None,
     group: options.GroupColumn = None,

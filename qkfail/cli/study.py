@@ -27,7 +27,7 @@ def study(
     group: options.GroupColumn = None,
     sheet: options.Sheet = None,
     measure: options.MeasuringOptions,
-    noise: options.DeviceOptions,
+    noise: options.NoiseOptions,
     account: options.AccountOptions,
 ) -> None:
     """Run a study; write results.csv and report.html.
