@@ -33,6 +33,7 @@ from qkfail.backends.ibm.pilot import (
     fit_to,
     latest_finding,
     latest_job,
+    require_telling,
 )
 from qkfail.backends.ibm.program import build_pubs, sampler_options
 from qkfail.backends.ibm.quote import (
@@ -49,7 +50,6 @@ from qkfail.backends.ibm.tracker import Tracker, unknown_fate
 from qkfail.backends.mitigation.diagonal import EQUALIZATIONS
 from qkfail.backends.mitigation.readout import METHODS
 from qkfail.backends.paid.base import PaidBackend, digest
-from qkfail.backends.paid.checks import WIDEST
 from qkfail.backends.paid.demand import Demand, Source, require_real_angles, require_signal
 from qkfail.backends.paid.ledger import Ledger, Record
 from qkfail.backends.requests import Price, Request, Result, Side
@@ -196,7 +196,7 @@ class IBM(PaidBackend):
 
     @property
     def finding(self) -> Finding | None:
-        return latest_finding(self._ledger, self.place)
+        return latest_finding(self._ledger, self._options())
 
     @property
     def error_factor(self) -> float:
@@ -255,20 +255,16 @@ class IBM(PaidBackend):
         return [answers[request] for request in requests]
 
     def pilot(self, side: Side) -> Finding:
-        ledger, circuit = self._ledger, side.circuit
-        if circuit.width > WIDEST:
-            raise InputError(
-                f"a pilot takes at most {WIDEST} qubits, since a wider circuit seldom reads all "
-                "zeros"
-            )
-        if (job := latest_job(ledger, self.place, circuit)) is None:
+        ledger, circuit, options = self._ledger, side.circuit, self._options()
+        if (job := latest_job(ledger, options, circuit)) is None:
+            require_telling(circuit, lambda: self.calibration)
             own = copy.copy(self).set_params(shots=PILOT_SHOTS, twirling=True)
-            setting = digest(circuit.fingerprint, self.place, "pilot")
+            setting = digest(circuit.fingerprint, self.place, "pilot", options.get("rep_delay"))
             patches = pack(self.calibration, circuit)[: own._options()["copies"]]
             demand = Pilot(side, len(patches), setting)
             require_real_angles(demand.pairs)
             ((source, *_),) = own._supply([demand]).values()
-            if (job := latest_job(ledger, self.place, circuit)) is None:
+            if (job := latest_job(ledger, options, circuit)) is None:
                 raise ServiceError(
                     f"pilot {source.record.name} kept no signal on any patch of {self.place}, or "
                     "waited there for days, and no other is sent today",
@@ -320,7 +316,7 @@ class IBM(PaidBackend):
         since = known.sent_at + _REFIT_SECONDS if (known := self.finding) else 0
         circuits = (demand.pairs.circuit for demand in demands if not demand.pairs.is_alone)
         for circuit in sorted(circuits, key=lambda each: -len(each.gates)):
-            if job := latest_job(self._ledger, self.place, circuit, since):
+            if job := latest_job(self._ledger, self._options(), circuit, since):
                 with suppress(QkfailError):  # the results matter more, and may be read offline
                     self._fit_to(job, circuit)
                 return

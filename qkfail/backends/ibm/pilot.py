@@ -5,19 +5,21 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from qkfail.backends.devices.compilation import pack
+from qkfail.backends.devices.compilation import compile_for, pack
 from qkfail.backends.devices.device import Calibration, Device
 from qkfail.backends.devices.signal import REAL_LOSS, calibrated_loss
 from qkfail.backends.ibm.fitted import FittedEmulator
-from qkfail.backends.paid.checks import Reading, readings_of
+from qkfail.backends.paid.checks import WIDEST, Reading, readings_of
 from qkfail.backends.paid.demand import Demand, Source
 from qkfail.backends.paid.ledger import Ledger, Record
 from qkfail.backends.requests import Request, Side
 from qkfail.backends.simulators.emulator import Emulator
 from qkfail.circuits import Template
+from qkfail.errors import InputError
 
 PILOT_SHOTS = 512
 _CIRCUITS = 6  # on each patch; with the job's own checks they are eight
@@ -82,17 +84,32 @@ class Pilot(Demand):
         return [Source(job, nothing) for job in jobs], nothing if jobs else self.wanted
 
 
-def latest_finding(ledger: Ledger, device: str) -> Finding | None:
-    """The last fit that was made for a device, unless its job is stale."""
+def require_telling(circuit: Template, calibration: Callable[[], Device]) -> None:
+    """Refuse a circuit whose diagonal says nothing about the device's two-qubit gates."""
+    if circuit.width > WIDEST:
+        raise InputError(
+            f"a pilot takes at most {WIDEST} qubits, since a wider circuit seldom reads all zeros"
+        )
+    if not compile_for(calibration(), circuit, "zero").compute.circuit.num_nonlocal_gates():
+        raise InputError(
+            "a pilot measures the errors of two-qubit gates, and this circuit runs none",
+            "leave the pilot out",
+        )
+
+
+def latest_finding(ledger: Ledger, options: dict[str, Any]) -> Finding | None:
+    """The last fit that was made for a backend of these options, unless its job is stale."""
     if not (tags := list(ledger.tags_with("finding"))):
         return None
-    jobs = {job.tag: job for job in _usable(ledger, device)}
+    jobs = {job.tag: job for job in _usable(ledger, options)}
     return next((_read(ledger, jobs[tag]) for tag in reversed(tags) if tag in jobs), None)
 
 
-def latest_job(ledger: Ledger, device: str, circuit: Template, since: float = 0) -> Record | None:
+def latest_job(
+    ledger: Ledger, options: dict[str, Any], circuit: Template, since: float = 0
+) -> Record | None:
     """The last job of a circuit whose checks can be fitted, if it was sent after `since`."""
-    for job in reversed(_usable(ledger, device)):
+    for job in reversed(_usable(ledger, options)):
         is_ours = json.loads(job.options)["circuit"] == circuit.fingerprint
         if is_ours and job.sent_at > since and readings_of(job, ledger):
             return job
@@ -110,6 +127,7 @@ def fit_to(
     if job.tag in ledger.tags_with("finding"):
         finding = _read(ledger, job)
     else:
+        require_telling(circuit, calibration)
         finding = _fitted(job, readings_of(job, ledger), circuit, calibration(), rehearsal)
     device = finding.calibration
     gates = [[name, qubits, *gate] for (name, qubits), gate in device.gates.items()]
@@ -143,7 +161,8 @@ def _fitted(
     loss = _mean_loss([reading.raw_signal for reading in readings]) / max(calibrated, 1e-6)
     wanted = _mean_loss([reading.diagonal for reading in readings])
     misread = np.mean([reading.misread for reading in readings])
-    typical = rehearsal(device)
+    decoupling = json.loads(job.options)["decoupling"] or False
+    typical = rehearsal(device).set_params(dynamical_decoupling=decoupling)
     noise = typical.noise(circuit.width)
     modelled = float(np.mean([noise.readout_rates(patch.qubits) for patch in patches]))
     readout = float(misread) / max(modelled, 1e-6)
@@ -179,15 +198,19 @@ def _spread_over(side: Side, count: int) -> Side:
     return replace(side, values=chosen * (1 - 1e-9 * laps[:, None]) + 1e-12 * laps[:, None])
 
 
-def _usable(ledger: Ledger, device: str) -> list[Record]:
-    """Today's twirled jobs. A plain one has coherent errors that its diagonal does not show."""
+def _usable(ledger: Ledger, options: dict[str, Any]) -> list[Record]:
+    """Today's twirled jobs. A plain one has coherent errors that its diagonal does not show.
+
+    The repetition delay must be the same, since it changes how many qubits start unreset.
+    """
     return [
         job
         for job in ledger.records()
-        if job.device == device
+        if job.device == options["device"]
         and _is_todays(job)
         and job.sent_at > time.time() - _DAY - _LONGEST_QUEUE
         and job.is_twirled
+        and json.loads(job.options).get("rep_delay") == options.get("rep_delay")
     ]
 
 

@@ -235,7 +235,8 @@ class Tracker:
             As in `wait`.
         """
         self._require_accounts(tags)
-        log.info("Waiting for the bill of a failed job, before its pairs are sent again")
+        if any(record.state != "done" for record in self.ledger.with_tags(tags)):
+            log.info("Waiting for the bill of a failed job, before its pairs are sent again")
         for interval in islice(intervals(), _BILL_POLLS):
             self.poll(self.ledger.with_tags(tags))
             if not (waiting := [r for r in self.ledger.with_tags(tags) if not r.is_billed]):

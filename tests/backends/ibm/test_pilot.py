@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from qkfail import HE2, BudgetError, InputError, PendingError, QuantumKernel, ServiceError
+from qkfail import HE2, BudgetError, InputError, PendingError, Product, QuantumKernel, ServiceError
 from qkfail.backends import Shots
 from qkfail.kernels import AllPairs, diagnose
 
@@ -88,7 +88,22 @@ def test_a_pilot_is_refused_where_it_would_show_nothing(lab):
         QuantumKernel(lab.embedding, Shots()).pilot(lab.X)
     with pytest.raises(InputError, match="at most 16 qubits"):
         QuantumKernel(HE2(17, 1), lab.backend()).pilot(lab.X)
+    with pytest.raises(InputError, match="this circuit runs none"):
+        QuantumKernel(HE2(2, 1), lab.backend()).pilot(lab.X)  # whose two CZ gates cancel
     assert not lab.standin.jobs
+
+
+def test_a_run_without_two_qubit_gates_says_nothing_about_them(lab):
+    QuantumKernel(Product(2), lab.backend(shots=128, twirling=True))(lab.X)
+    assert lab.backend().finding is None
+
+
+def test_a_pilot_holds_only_for_its_own_repetition_delay(lab):
+    usual = lab.kernel().pilot(lab.X)
+    assert lab.backend(rep_delay=1e-6).finding is None
+    quick = lab.kernel(rep_delay=1e-6).pilot(lab.X)
+    assert lab.standin.jobs[1].rep_delay == 1e-6
+    assert [lab.backend(rep_delay=delay).finding for delay in (None, 1e-6)] == [usual, quick]
 
 
 def test_a_rehearsal_runs_the_plan_of_the_device(lab):

@@ -50,10 +50,13 @@ def test_the_papers_kernel_fits_ten_minutes_with_little_overhead():
         assert price.seconds < overhead * price.shots / 17 * 250e-6
 
 
-def test_a_large_first_run_starts_with_a_small_job_at_the_quoted_price(lab):
+def test_a_large_first_run_starts_with_a_small_job_at_the_quoted_price(lab, caplog):
+    caplog.set_level("INFO", "qkfail")
     kernel = lab.kernel(**LARGE)
     price = kernel.price(lab.X)
     lab.assert_right_and_paid_once(kernel.estimate(lab.X))
+    assert "first job was billed" in caplog.text
+    assert "failed" not in caplog.text
     first, *rest = lab.standin.jobs
     assert 10 < first.billed < 20 < rest[0].billed
     assert (len(lab.standin.jobs), lab.standin.executions) == (price.jobs, price.executions)
