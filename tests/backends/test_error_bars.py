@@ -8,7 +8,7 @@ from qiskit_aer.noise import NoiseModel, depolarizing_error
 from qkfail import HE2, IQP, QuantumKernel
 from qkfail.backends import IBM, Aer, Emulator, Sampler
 from qkfail.backends.ibm import tracker
-from qkfail.kernels import AllPairs, Anchors, Landmarks, Projected
+from qkfail.kernels import AllPairs, Anchors, BitFlips, Landmarks, Projected
 
 CIRCUITS = {"he2": HE2(4, 3), "iqp": IQP(4, 2)}
 
@@ -101,3 +101,14 @@ def test_a_schemes_error_counts_what_many_shots_leave(scheme):
     exact = QuantumKernel(embedding, scheme=None if scheme.estimates_fidelity else scheme)(X)
     estimate = QuantumKernel(embedding, Emulator("fez", 10**6, 0), scheme).estimate(X)
     assert 0.4 < rmse(estimate.values, exact) / estimate.error < 1.6
+
+
+@pytest.mark.parametrize("flips", [0, 1])
+def test_bit_flips_count_the_noise_that_they_leave_in(flips):
+    embedding, scheme, X, new = IQP(4, 2), BitFlips(flips, None), points(20), points(8, seed=1)
+    kernel = QuantumKernel(embedding, Emulator("kingston", 4096, 0, chip=2), scheme)
+    exact = QuantumKernel(embedding, scheme=scheme)
+    assert kernel.estimate(X).error == pytest.approx(rmse(kernel(X), exact(X)), rel=0.35)
+    rows = kernel.estimate(new, X)
+    assert (np.abs(rows.measured - exact(new, X)) <= 1.96 * rows.stderr).mean() >= 0.88
+    assert exact.estimate(X).error == 0

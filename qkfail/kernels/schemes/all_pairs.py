@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import bdtr
 
 from qkfail.backends import Request, Result, Side
 from qkfail.backends.mitigation import depolarizing
@@ -18,6 +19,9 @@ from qkfail.checks import one_of, whole_number
 from qkfail.errors import InputError
 from qkfail.kernels.schemes import repair
 from qkfail.kernels.schemes.base import Entries, Fitted, Scheme, TrialPlan
+
+_ROUND_OFF = 1e-9
+_UNEVEN = 0.1  # of the loss: a device's noise does not draw all entries alike
 
 
 class _RepairedPairs(Scheme):
@@ -188,8 +192,20 @@ class FittedPairs(Fitted):
 class _Tolerant(FittedPairs):
     def __init__(self, training: Side, measured: Result, method: str | None, flips: int) -> None:
         at_flips = Result(*(part[..., flips].copy() for part in vars(measured).values()))
-        super().__init__(training, at_flips, method, None)
+        # The exact diagonal is 1, so what it lacks shows how far noise has drawn the entries
+        # towards those of random bits.
+        self._floor = floor = bdtr(flips, training.circuit.width, 0.5)
+        lost = 1 - at_flips.mean.diagonal().mean()
+        self._loss = lost / max(1 - floor, 1e-12) * (lost > _ROUND_OFF)
+        super().__init__(training, self._with_bias(at_flips), method, None)
         self._flips, self.chosen = flips, {"flips": flips}
 
     def transform(self, new: Side, results: Sequence[Result]) -> Entries:
-        return super().transform(new, [results[0][..., self._flips]])
+        return super().transform(new, [self._with_bias(results[0][..., self._flips])])
+
+    def _with_bias(self, measured: Result) -> Result:
+        if not self._loss:
+            return measured
+        floor, kept = self._floor, max(1 - self._loss, _ROUND_OFF)
+        undone = (floor + (measured.mean - floor) / kept).clip(0, 1)
+        return replace(measured, bias=np.hypot(undone - measured.mean, _UNEVEN * self._loss))
