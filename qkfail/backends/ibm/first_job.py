@@ -50,7 +50,9 @@ def check(jobs: list[Record], tracker: Tracker) -> None:
             figures = job.billed_seconds, job.expected_seconds
             log.info("The first job was billed %.0f s, against %.0f s expected", *figures)
         expected = float(ledger.arrays(job.tag, "first")["signal"])
-        best = max((reading.raw_signal for reading in readings_of(job, ledger)), default=math.inf)
+        # Half circuits and wide ones have no readings, but nor has a job without a living patch.
+        unread = 0.0 if ledger.arrays(job.tag, "verdict")["dead"].all() else math.inf
+        best = max((reading.raw_signal for reading in readings_of(job, ledger)), default=unread)
         if best < _LEAST_SIGNAL * expected:
             raise ServiceError(
                 f"the run's first job kept {best:.1%} of its signal on its best patch, where "

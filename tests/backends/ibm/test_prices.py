@@ -105,6 +105,13 @@ def test_a_first_job_with_little_signal_stops_the_run_once(lab):
     assert len(lab.standin.jobs) == 2
 
 
+def test_a_first_job_without_a_living_patch_stops_the_run(lab):
+    lab.standin.dead_qubits = set(range(20))
+    with pytest.raises(ServiceError, match=r"first job kept 0\.0% of its signal"):
+        lab.kernel(**LARGE)(lab.X)
+    assert len(lab.standin.jobs) == 1
+
+
 @pytest.mark.parametrize("fault", ["job_fails", "bill_garbled", "submit_5xx_after", "no bill"])
 def test_trouble_with_the_first_job_does_not_hold_up_the_rest(lab, fault):
     if fault == "no bill":
