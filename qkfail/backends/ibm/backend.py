@@ -1,74 +1,44 @@
 """The `IBM` backend."""
 
 import copy
-import json
-import logging
 import math
 import time
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import closing, suppress
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
 from qkfail.backends.base import Backend, DryRun
 from qkfail.backends.devices.compilation import pack
 from qkfail.backends.devices.device import Device, load_device, retirement_notice
-from qkfail.backends.devices.jobs import MOST_TWIRLS, JobSize, Suppression
-from qkfail.backends.devices.noise import Noise
+from qkfail.backends.devices.jobs import MOST_TWIRLS, Suppression
 from qkfail.backends.devices.prices import Tariff
 from qkfail.backends.devices.signal import expected_signal
-from qkfail.backends.ibm import first_job
+from qkfail.backends.ibm import pilot
 from qkfail.backends.ibm.bills import billing_factor, telling_jobs
-from qkfail.backends.ibm.dry_run import Mock
-from qkfail.backends.ibm.pilot import (
-    PILOT_SHOTS,
-    Finding,
-    Pilot,
-    fit_to,
-    latest_finding,
-    latest_job,
-    require_telling,
-)
-from qkfail.backends.ibm.program import build_pubs, sampler_options
-from qkfail.backends.ibm.quote import (
-    Quote,
-    budget_remark,
-    price_of,
-    quotes_for,
-    require_budget,
-    require_quota,
-)
-from qkfail.backends.ibm.retries import Retries, awaiting_bills
-from qkfail.backends.ibm.sender import Arrays, Sender
-from qkfail.backends.ibm.tracker import Tracker, unknown_fate
+from qkfail.backends.ibm.dispatcher import Dispatcher
+from qkfail.backends.ibm.pilot import PILOT_SHOTS, Finding, Pilot, rehearsal
+from qkfail.backends.ibm.quote import budget_remark, require_budget, require_quota
+from qkfail.backends.ibm.tracker import Tracker
 from qkfail.backends.mitigation.diagonal import EQUALIZATIONS
 from qkfail.backends.mitigation.readout import METHODS
 from qkfail.backends.paid.base import PaidBackend, digest
-from qkfail.backends.paid.demand import Demand, Source, require_real_angles, require_signal
-from qkfail.backends.paid.ledger import Ledger, Record
+from qkfail.backends.paid.demand import Source, require_real_angles
+from qkfail.backends.paid.ledger import Ledger
 from qkfail.backends.requests import Price, Request, Result, Side
-from qkfail.backends.simulators.bias import expected_bias
-from qkfail.backends.simulators.emulator import Emulator, rehearsal_of
 from qkfail.checks import finite_number, one_of, positive_number, whole_number
 from qkfail.circuits import Template
-from qkfail.errors import InputError, PendingError, QkfailError, ServiceError
+from qkfail.errors import InputError, ServiceError
 from qkfail.limits import require_shots
 
 _HEADROOM = 1.5  # a job's time limit over its pessimistic price, where the budget allows
 _RECALIBRATION = 1.2  # today's calibration may fit fewer copies than the snapshot does
-_REFIT_SECONDS = 3600  # a fit takes a few seconds, and an alignment sends hundreds of jobs
 _UNTWIRLED = (
     "Some results in the ledger were measured without twirling, so their errors are larger and "
     "less certain. They are used because they are paid for: twirling=True, or "
     "--twirling, measures them again"
 )
-log = logging.getLogger(__name__)
 
 
 class IBM(PaidBackend):
@@ -173,11 +143,12 @@ class IBM(PaidBackend):
         return Tariff(billing_factor(self._ledger, jobs), self._options().get("rep_delay"))
 
     def price(self, requests: Sequence[Request]) -> Price:
-        return self._price(self._demands(requests), self._ledger)
+        return self._dispatcher().price(self._missing(self._demands(requests)), self._ledger)
 
     def quote(self, requests: Sequence[Request]) -> Price:
         with TemporaryDirectory() as folder:
-            return self._price(self._demands(requests), Ledger(Path(folder, "empty.sqlite")))
+            empty = Ledger(Path(folder, "empty.sqlite"))
+            return self._dispatcher().price(self._missing(self._demands(requests), empty), empty)
 
     def remarks(self, requests: Sequence[Request], price: Price) -> list[str]:
         remarks = [*retirement_notice(self.place), *super().remarks(requests, price)]
@@ -196,7 +167,7 @@ class IBM(PaidBackend):
 
     @property
     def finding(self) -> Finding | None:
-        return latest_finding(self._ledger, self._options())
+        return pilot.latest_finding(self._ledger, self._options())
 
     @property
     def error_factor(self) -> float:
@@ -209,20 +180,8 @@ class IBM(PaidBackend):
 
     def emulated(self, shots: int) -> Backend:
         if (found := self.finding) is None:
-            return self._rehearsal(self.calibration, shots)
-        return found.applied_to(self._rehearsal(found.calibration, shots))
-
-    def _rehearsal(self, device: Device, shots: int) -> Emulator:
-        return rehearsal_of(
-            device,
-            shots,
-            self.readout,
-            packed=True,
-            equalize=self.equalize,
-            copies=self.copies,
-            twirling=self.suppression.twirling,
-            dynamical_decoupling=self.dynamical_decoupling,
-        )
+            return rehearsal(self, self.calibration, shots)
+        return found.applied_to(rehearsal(self, found.calibration, shots))
 
     def options_for(self, price: Price, seconds: float | None) -> dict[str, Any]:
         spent = self._ledger.spent()
@@ -236,7 +195,7 @@ class IBM(PaidBackend):
 
     def require_affordable(self, price: Price) -> None:
         if price.jobs:
-            ledger, tracker = self._ledger, Tracker(self._ledger, self._service())
+            ledger, tracker = self._ledger, self._tracker()
             if self.max_seconds is not None:
                 tracker.poll(ledger.records())
             room = require_budget(price, self.max_seconds, ledger, self.shots, self.tariff.factor)
@@ -247,183 +206,41 @@ class IBM(PaidBackend):
 
     def run(self, requests: Sequence[Request]) -> list[Result]:
         demands, started = self._demands(requests), time.time()
-        supplied = self._supply(demands)
+        supplied = self._dispatcher().supply(demands)
         if self.twirling is None and _has_plain_jobs(supplied.values()):
             self._provenance.warn_once(_UNTWIRLED)
         answers = self._answers(demands, supplied, started, self.equalize)
-        self._learn_from(demands)
+        pilot.learn_from(demands, self, self._options())
         return [answers[request] for request in requests]
 
     def pilot(self, side: Side) -> Finding:
         ledger, circuit, options = self._ledger, side.circuit, self._options()
-        if (job := latest_job(ledger, options, circuit)) is None:
-            require_telling(circuit, lambda: self.calibration)
+        if (job := pilot.latest_job(ledger, options, circuit)) is None:
+            pilot.require_telling(circuit, self)
             own = copy.copy(self).set_params(shots=PILOT_SHOTS, twirling=True)
             setting = digest(circuit.fingerprint, self.place, "pilot", options.get("rep_delay"))
-            patches = pack(self.calibration, circuit)[: own._options()["copies"]]
+            patches = pack(self.calibration, circuit)[: options["copies"]]
             demand = Pilot(side, len(patches), setting)
             require_real_angles(demand.pairs)
-            ((source, *_),) = own._supply([demand]).values()
-            if (job := latest_job(ledger, options, circuit)) is None:
+            ((source, *_),) = own._dispatcher().supply([demand]).values()
+            if (job := pilot.latest_job(ledger, options, circuit)) is None:
                 raise ServiceError(
                     f"pilot {source.record.name} kept no signal on any patch of {self.place}, or "
                     "waited there for days, and no other is sent today",
                     "use a shallower or narrower circuit, or another device",
                 )
-        return self._fit_to(job, circuit)
+        return pilot.fit_to(job, circuit, self)
 
     def dry_run(self, requests: Sequence[Request]) -> DryRun:
         if not (missing := self._missing(self._demands(requests))):
             return DryRun()
-        account = Tracker(self._ledger, self._service()).account(self.instance)
-        backend = account.backend(self.place)
-        account.require_mock(self.place)
-        quotes = self._quotes(missing, self._ledger, load_device(backend))
-        return Mock(account, backend, self._sampler_options).run(quotes, self._deadline())
+        return self._dispatcher().dry_run(missing)
 
-    def _supply(self, demands: Collection[Demand]) -> dict[Demand, list[Source]]:
-        """Send and collect jobs, until finished ones hold every measurement."""
-        tracker, deadline = Tracker(self._ledger, self._service()), self._deadline()
-        ledger, retries = tracker.ledger, Retries(tracker.ledger)
-        while True:
-            found = {demand: demand.sources(ledger) for demand in demands}
-            missing = {demand: measurements for demand, (_, measurements) in found.items()}
-            records = [source.record for sources, _ in found.values() for source in sources]
-            is_short = any(map(len, missing.values()))
-            firsts = first_job.unchecked(demands, ledger) if is_short else []
-            if unbilled := awaiting_bills(_failures(missing, ledger)):
-                retries.note_waiting(unbilled)
-                tracker.wait_for_bills(unbilled, deadline)
-            elif (is_short and not firsts) or any(r.is_unknown for r in records + firsts):
-                self._send_missing(list(demands), tracker, retries)
-            elif waiting := {record.tag for record in firsts or records if record.is_open}:
-                retries.note_waiting(waiting)
-                _wait(tracker, waiting, deadline, is_first=bool(firsts))
-            elif firsts:
-                retries.forgive_round()
-                self._learn_from(demands)
-                first_job.check(firsts, tracker)
-            else:
-                return {demand: sources for demand, (sources, _) in found.items()}
+    def _dispatcher(self) -> Dispatcher:
+        return Dispatcher(self, self._tracker(), self._options(), self._headroom)
 
-    def _deadline(self) -> float:
-        return time.monotonic() + (math.inf if self.wait is None else self.wait)
-
-    def _learn_from(self, demands: Collection[Demand]) -> None:
-        """Fit the emulator to the checks of a job, unless it has a fit that is about as new."""
-        if not self.suppression.twirling:
-            return
-        since = known.sent_at + _REFIT_SECONDS if (known := self.finding) else 0
-        circuits = (demand.pairs.circuit for demand in demands if not demand.pairs.is_alone)
-        for circuit in sorted(circuits, key=lambda each: -len(each.gates)):
-            if job := latest_job(self._ledger, self._options(), circuit, since):
-                with suppress(QkfailError):  # the results matter more, and may be read offline
-                    self._fit_to(job, circuit)
-                return
-
-    def _fit_to(self, job: Record, circuit: Template) -> Finding:
-        def rehearsal(device: Device) -> Emulator:
-            raw = {"shots": None, "readout": "exact", "equalize": False, "twirling": True}
-            return self._rehearsal(device, 1).set_params(**raw)
-
-        return fit_to(job, self._ledger, circuit, lambda: self.calibration, rehearsal)
-
-    def _sampler_options(self, size: JobSize) -> dict[str, Any]:
-        return sampler_options(size, self.suppression.decoupling, self.rep_delay)
-
-    def _price(self, demands: Collection[Demand], ledger: Ledger) -> Price:
-        if not (missing := self._missing(demands, ledger)):
-            return Price()
-        return price_of(self._quotes(missing, ledger, self.calibration))
-
-    def _send_missing(self, demands: list[Demand], tracker: Tracker, retries: Retries) -> None:
-        ledger = tracker.ledger
-        if self.max_seconds is None and (price := self._price(demands, ledger)).jobs:
-            require_budget(price, None, ledger, self.shots, self.tariff.factor)  # needs no account
-        with ledger.sole_sender():
-            ours = {setting for demand in demands for setting in demand.settings}
-            tracker.confirm([record for record in ledger.records() if record.setting in ours])
-            account = tracker.account(self.instance)
-            # Final bills free what their jobs had reserved. Our own open jobs are waited for later.
-            tracker.poll([r for r in ledger.records() if not (r.is_open and r.setting in ours)])
-            missing = {}
-            for demand in demands:
-                sources, missing[demand] = demand.sources(ledger)
-                if unknown := [source.record for source in sources if source.record.is_unknown]:
-                    raise unknown_fate(unknown[0], ledger)
-            failures = _failures(missing, ledger)
-            if not any(map(len, missing.values())) or awaiting_bills(failures):
-                return
-            if firsts := first_job.unchecked(demands, ledger):  # as another process may have sent
-                if unknown := [record for record in firsts if record.is_unknown]:
-                    raise unknown_fate(unknown[0], ledger)
-                return
-            retries.require_allowed(failures)
-            backend = account.backend(self.place)
-            quotes = self._quotes(missing, ledger, device := load_device(backend))
-            for quote in quotes:
-                require_signal(quote.demand, device, self.error_factor)
-            price = price_of(quotes)
-            room = require_budget(price, self.max_seconds, ledger, self.shots, self.tariff.factor)
-            require_quota(price, account, ledger, self.place, self.shots)
-            headroom = min(self._headroom, room / price.pessimistic_seconds)
-            starts = [quote for quote in quotes if quote.jobs[0].is_first]
-            batched = price.jobs > 1 and not starts
-            with closing(Sender(tracker, account, backend, batched)) as sender:
-                for quote in starts or quotes:
-                    self._send(quote, sender, device, backend.target, account.instance, headroom)
-
-    def _send(
-        self,
-        quote: Quote,
-        sender: Sender,
-        device: Device,
-        target: Any,
-        instance: str,
-        headroom: float,
-    ) -> None:
-        demand, options = quote.demand, self._options()
-        notes: Arrays = {"price": {"factor": self.tariff.factor}}
-        noise = Noise(device, suppression=self.suppression)
-        bias = expected_bias(demand.pairs, quote.patches, noise)
-        for job, dealt in quote.plans():
-            size, price, plan = job.size, job.price, replace(dealt, bias=bias)
-            draft = Record(
-                tag="",
-                setting=demand.setting,
-                device=self.place,
-                instance=instance,
-                options=json.dumps(options | {"circuit": demand.pairs.circuit.fingerprint}),
-                pairs=size.pairs,
-                shots=size.shots,
-                checks=size.calibrations,
-                expected_seconds=price.seconds,
-                cap_seconds=int(price.pessimistic_seconds * headroom),
-                sent_at=0,
-            )
-            arrays = notes | {"plan": vars(plan)}
-            if job.is_first:
-                signal = expected_signal(
-                    device, demand.pairs.circuit, self.error_factor, demand.outcome
-                )
-                arrays |= first_job.marks(signal)
-            pubs_for = partial(build_pubs, plan, quote.patches, size, target)
-            # IBM would refuse the rest as too large too, and the rest of a run awaits its first.
-            if (
-                not sender.send(draft, arrays, pubs_for, self._sampler_options(size))
-                or job.is_first
-            ):
-                return
-
-    def _quotes(
-        self, missing: dict[Demand, np.ndarray], ledger: Ledger, device: Device
-    ) -> list[Quote]:
-        options, is_twirled = self._options(), self.suppression.twirling
-        settings = options["shots"], self.suppression, options["copies"]
-        is_tried = bool(
-            telling_jobs(ledger, self.place, is_twirled) or first_job.unchecked(missing, ledger)
-        )
-        return quotes_for(missing, ledger, device, settings, self.tariff, is_tried)
+    def _tracker(self) -> Tracker:
+        return Tracker(self._ledger, self._service())
 
     @property
     def calibration(self) -> Device:
@@ -432,13 +249,13 @@ class IBM(PaidBackend):
                 return load_device(self.place)
             except InputError as unknown:  # it may be newer than the client's snapshots
                 try:
-                    account = Tracker(self._ledger).account(self.instance)
+                    account = self._tracker().account(self.instance)
                 except InputError:
                     raise InputError(
                         unknown.cause, f"{unknown.remedy} Another device needs a saved account"
                     ) from None
         else:
-            account = Tracker(self._ledger, self._service()).account(self.instance)
+            account = self._tracker().account(self.instance)
         return load_device(account.backend(self.place))
 
     def _service(self) -> Any:
@@ -482,22 +299,7 @@ class IBM(PaidBackend):
         return [options, *(options | {"randomizations": count} for count in counts)]
 
 
-def _wait(tracker: Tracker, tags: set[str], deadline: float, is_first: bool) -> None:
-    try:
-        tracker.wait(tags, deadline)
-    except PendingError as pending:
-        raise first_job.pending() if is_first else pending from None
-    except KeyboardInterrupt:
-        cancel = tracker.ledger.command("cancel", "--all")
-        log.warning("Your jobs are still at IBM: run again to collect them, or %s", cancel)
-        raise
-
-
 def _has_plain_jobs(sources: Iterable[list[Source]]) -> bool:
     """A job of one shot cannot be twirled, so it does not count."""
     jobs = (source.record for own in sources for source in own)
     return any(job.shots > 1 and not job.is_twirled for job in jobs)
-
-
-def _failures(missing: dict[Demand, np.ndarray], ledger: Ledger) -> list[Record]:
-    return [r for demand, wanted in missing.items() for r in demand.failures(ledger, wanted)]

@@ -1,33 +1,42 @@
 """Fit the emulator to today's chip, from the diagonal circuits of a pilot or of any recent job."""
 
+import copy
 import json
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from qkfail.backends.base import Backend
 from qkfail.backends.devices.compilation import compile_for, pack
 from qkfail.backends.devices.device import Calibration, Device
+from qkfail.backends.devices.faults import Fault
+from qkfail.backends.devices.noise import Noise
 from qkfail.backends.devices.signal import REAL_LOSS, calibrated_loss
-from qkfail.backends.ibm.fitted import FittedEmulator
 from qkfail.backends.paid.checks import WIDEST, Reading, readings_of
 from qkfail.backends.paid.demand import Demand, Source
 from qkfail.backends.paid.ledger import Ledger, Record
 from qkfail.backends.requests import Request, Side
-from qkfail.backends.simulators.emulator import Emulator
+from qkfail.backends.simulators.emulator import Emulator, rehearsal_of
 from qkfail.circuits import Template
-from qkfail.errors import InputError
+from qkfail.errors import InputError, QkfailError
+
+if TYPE_CHECKING:
+    from qkfail.backends.ibm.backend import IBM
 
 PILOT_SHOTS = 512
 _CIRCUITS = 6  # on each patch; with the job's own checks they are eight
 _DAY = 86_400  # a device is calibrated about daily
 _LONGEST_QUEUE = 2 * _DAY
+_REFIT_SECONDS = 3600  # a fit takes a few seconds, and an alignment sends hundreds of jobs
 _WIDEST_FITTED = 6  # qubits; emulating one more takes four times as long
 _FACTORS = 0.01, 100.0
 _STEPS, _TOLERANCE = 5, 0.02  # of the fit; the second is a share of the loss
+_WORST_READOUT = 0.35  # a qubit that is worse would have been set aside as dead
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,44 @@ class Finding:
         )
 
 
+@dataclass(frozen=True)
+class FittedNoise(Noise):
+    """Coherent phases are left alone, since twirled diagonal circuits cannot single them out."""
+
+    factors: tuple[float, float] = 1.0, 1.0  # on two-qubit gates' depolarising, and on readout
+
+    def after(self, name: str, wires: tuple[int, ...], qubits: tuple[int, ...]) -> Fault:
+        fault, factor = super().after(name, wires, qubits), self.factors[0]
+        if len(wires) == 1:
+            return fault
+        return replace(fault, depolarizing=min(fault.depolarizing * factor, 1.0))
+
+    def readout_rates(self, qubits: tuple[int, ...]) -> np.ndarray:
+        return (super().readout_rates(qubits) * self.factors[1]).clip(max=_WORST_READOUT)
+
+
+class FittedEmulator(Emulator):
+    """The calibration itself is not scaled, so that circuits sit where a real run puts them."""
+
+    factors: tuple[float, float]
+
+    @classmethod
+    def of(cls, typical: Emulator, gate_factor: float, readout_factor: float) -> "FittedEmulator":
+        fitted = cls(**typical.get_params(deep=False))
+        fitted.factors = gate_factor, readout_factor
+        return fitted
+
+    @property
+    def identity(self) -> str:
+        return repr((super().identity, self.factors))
+
+    def noise(self, width: int) -> Noise:
+        return FittedNoise(**vars(super().noise(width)), factors=self.factors)
+
+    def emulated(self, shots: int) -> Backend:
+        return copy.copy(self).set_params(shots=shots)
+
+
 class Pilot(Demand):
     """Diagonal circuits on every patch. Any pilot of the last day will do, whatever its points."""
 
@@ -84,13 +131,13 @@ class Pilot(Demand):
         return [Source(job, nothing) for job in jobs], nothing if jobs else self.wanted
 
 
-def require_telling(circuit: Template, calibration: Callable[[], Device]) -> None:
+def require_telling(circuit: Template, ibm: "IBM") -> None:
     """Refuse a circuit whose diagonal says nothing about the device's two-qubit gates."""
     if circuit.width > WIDEST:
         raise InputError(
             f"a pilot takes at most {WIDEST} qubits, since a wider circuit seldom reads all zeros"
         )
-    if not compile_for(calibration(), circuit, "zero").compute.circuit.num_nonlocal_gates():
+    if not compile_for(ibm.calibration, circuit, "zero").compute.circuit.num_nonlocal_gates():
         raise InputError(
             "a pilot measures the errors of two-qubit gates, and this circuit runs none",
             "leave the pilot out",
@@ -116,19 +163,34 @@ def latest_job(
     return None
 
 
-def fit_to(
-    job: Record,
-    ledger: Ledger,
-    circuit: Template,
-    calibration: Callable[[], Device],
-    rehearsal: Callable[[Device], Emulator],
-) -> Finding:
-    """Make a job's finding the device's latest. `rehearsal` gives a device's raw expectations."""
+def learn_from(demands: Collection[Demand], ibm: "IBM", options: dict[str, Any]) -> None:
+    """Fit the emulator to the checks of a job, unless it has a fit that is about as new."""
+    if not ibm.suppression.twirling:
+        return
+    since = known.sent_at + _REFIT_SECONDS if (known := ibm.finding) else 0
+    circuits = (demand.pairs.circuit for demand in demands if not demand.pairs.is_alone)
+    for circuit in sorted(circuits, key=lambda each: -len(each.gates)):
+        if job := latest_job(ibm.active_ledger, options, circuit, since):
+            with suppress(QkfailError):  # the results matter more, and may be read offline
+                fit_to(job, circuit, ibm)
+            return
+
+
+def rehearsal(ibm: "IBM", device: Device, shots: int) -> Emulator:
+    """The emulator of a typical chip with this calibration, set as the backend is."""
+    alike = {name: getattr(ibm, name) for name in ("equalize", "copies", "dynamical_decoupling")}
+    twirling = ibm.suppression.twirling
+    return rehearsal_of(device, shots, ibm.readout, packed=True, twirling=twirling, **alike)
+
+
+def fit_to(job: Record, circuit: Template, ibm: "IBM") -> Finding:
+    """Make a job's finding the device's latest."""
+    ledger = ibm.active_ledger
     if job.tag in ledger.tags_with("finding"):
         finding = _read(ledger, job)
     else:
-        require_telling(circuit, calibration)
-        finding = _fitted(job, readings_of(job, ledger), circuit, calibration(), rehearsal)
+        require_telling(circuit, ibm)
+        finding = _fitted(job, readings_of(job, ledger), circuit, ibm)
     device = finding.calibration
     gates = [[name, qubits, *gate] for (name, qubits), gate in device.gates.items()]
     figures = [finding.diagonal, finding.loss, finding.gate_factor, finding.readout_factor]
@@ -148,21 +210,17 @@ def _read(ledger: Ledger, job: Record) -> Finding:
     return Finding(job.name, job.sent_at, diagonal, loss, gate_factor, readout_factor, device)
 
 
-def _fitted(
-    job: Record,
-    readings: Sequence[Reading],
-    circuit: Template,
-    device: Device,
-    rehearsal: Callable[[Device], Emulator],
-) -> Finding:
+def _fitted(job: Record, readings: Sequence[Reading], circuit: Template, ibm: "IBM") -> Finding:
     """One factor on two-qubit errors, with which the emulator matches the mean logarithm."""
+    device = ibm.calibration
     patches = pack(device, circuit)[: len(readings)]
     calibrated = float(np.mean([calibrated_loss(patch, device) for patch in patches]))
     loss = _mean_loss([reading.raw_signal for reading in readings]) / max(calibrated, 1e-6)
     wanted = _mean_loss([reading.diagonal for reading in readings])
     misread = np.mean([reading.misread for reading in readings])
     decoupling = json.loads(job.options)["decoupling"] or False
-    typical = rehearsal(device).set_params(dynamical_decoupling=decoupling)
+    typical = rehearsal(ibm, device, 1).set_params(dynamical_decoupling=decoupling)
+    typical.set_params(shots=None, readout="exact", equalize=False, twirling=True)
     noise = typical.noise(circuit.width)
     modelled = float(np.mean([noise.readout_rates(patch.qubits) for patch in patches]))
     readout = float(misread) / max(modelled, 1e-6)

@@ -26,12 +26,12 @@ class Sender:
     """Sends in job mode, or in batch mode if `batched`. Hold the ledger's lock while it is open."""
 
     def __init__(self, tracker: Tracker, account: Account, backend: Any, batched: bool) -> None:
-        self._tracker, self._account, self._backend = tracker, account, backend
+        self._tracker, self.account, self.backend = tracker, account, backend
         self._batched, self._batch = batched, None
 
     def close(self) -> None:
         if self._batch is not None:
-            self._account.close_batch(self._batch)
+            self.account.close_batch(self._batch)
         self._batch = None
 
     def send(
@@ -43,7 +43,7 @@ class Sender:
             tag = f"qkfail-{uuid.uuid4().hex[:16]}"
             pubs = pubs_for(tag)
             if self._batched and self._batch is None:
-                self._batch = self._account.open_batch(self._backend)
+                self._batch = self.account.open_batch(self.backend)
             batch_id = getattr(self._batch, "session_id", None)
             record = replace(draft, tag=tag, sent_at=time.time(), batch_id=batch_id)
             ledger.add(record, **arrays)
@@ -63,13 +63,13 @@ class Sender:
 
     def _submit(self, record: Record, pubs: Any, options: dict[str, Any]) -> None:
         """After `UnsentError` or `RefusedError` there is no job, and the record is gone."""
-        ledger, mode = self._tracker.ledger, self._batch or self._backend
+        ledger, mode = self._tracker.ledger, self._batch or self.backend
         limits = {
             "max_execution_time": record.cap_seconds,
             "environment": {"job_tags": ["qkfail", record.tag]},
         }
         try:
-            job_id = self._account.submit(mode, pubs, record.shots, options | limits)
+            job_id = self.account.submit(mode, pubs, record.shots, options | limits)
         except UnsentError:
             ledger.remove(record)
             raise
@@ -108,7 +108,7 @@ class Sender:
         """Raises unless another try may succeed. `count` is of the refusals of this kind."""
         if refusal.status == 429 and count < RATE_LIMIT_ATTEMPTS:
             return  # the search for the job has been the pause
-        if refusal.status == 409 and not self._account.quota().left:
+        if refusal.status == 409 and not self.account.quota().left:
             raise BudgetError(f"the instance's QPU time is spent. {_SAFE}", _RESUME) from None
         if not self._batched or count > 1:
             raise ServiceError(f"{refusal}. {_SAFE}", _RESUME) from None
