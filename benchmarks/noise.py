@@ -1,12 +1,13 @@
 """A noisy matrix beside Aer and qiskit-machine-learning: `python benchmarks/noise.py`.
 
 The other routes give raw values under the calibration model, which is all that a noise model by
-gate can hold. They are set against `Emulator` at its defaults, which does more.
+gate can hold. They are set against `Emulator` at its defaults, which does more, in CPU time.
 """
 
 from timing import measure  # isort: skip
 
 from itertools import count
+from time import process_time
 
 import numpy as np
 from qiskit import transpile
@@ -83,7 +84,11 @@ def main():
     data = abaqus_rows()
     X = minmax_scale(data.X[np.random.default_rng(0).permutation(len(data.X))[:POINTS]], (0, np.pi))
     embedding, pairs = HE2(6, 3), POINTS * (POINTS + 1) // 2
-    whole, _, _ = measure(lambda: QuantumKernel(embedding, Emulator("fez", SHOTS, 0))(X), repeats=0)
+    whole, _, _ = measure(
+        lambda: QuantumKernel(embedding, Emulator("fez", SHOTS, 0))(X),
+        repeats=0,
+        clock=process_time,
+    )
     print(f"Realistic Emulator, {POINTS} points, with compilation and repair: {whole:.2f} s\n")
 
     left, right, seeds = X[:SAMPLE], X[SAMPLE : 2 * SAMPLE], count()
@@ -97,7 +102,7 @@ def main():
     print("|---|---|---|---|---|")
     ours = None
     for name, route in (routes | peers(embedding, left, right)).items():
-        _, best, answer = measure(route, repeats=2)
+        _, best, answer = measure(route, repeats=2, clock=process_time)
         np.testing.assert_allclose(answer, expected, atol=0.07)
         each = best / SAMPLE**2
         ours = ours or each

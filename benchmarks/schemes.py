@@ -7,6 +7,7 @@ import timing  # noqa: F401  # isort: skip
 
 import sys
 from collections import defaultdict
+from operator import attrgetter
 
 import numpy as np
 from reference import abaqus_rows
@@ -38,12 +39,17 @@ SCHEMES = {
     "`BitFlips(1)`": BitFlips(1),
 }
 DRAWS = 5
+BUDGETS = {  # by the field of `Price` that they limit
+    "shots": "{:,.0f} shots",
+    "seconds": "{} s expected",
+    "pessimistic_seconds": "Accepted under a {} s budget",
+}
 ROUTES = [  # a scheme, or None for the planner's choice, and its budget
     (Anchors(250), 2e6, "shots"),
     (RandomBases(), 2e6, "shots"),
     (RandomBases(anchors=250), 2e6, "shots"),
     (None, 2e6, "shots"),
-    (Anchors(250), 300, "seconds"),
+    (Anchors(250), 600, "pessimistic_seconds"),
     (RandomBases(anchors=250), 300, "seconds"),
     (RandomBases(anchors=250), 30, "seconds"),
 ]
@@ -132,7 +138,7 @@ def main():
 
 
 def within(budget, unit, scheme, X, seed):
-    """The paper's kernel at the most shots that fit. Seconds are those expected on Fez."""
+    """The paper's kernel at the most shots that fit. Seconds are priced on Fez."""
     kernel = QuantumKernel(HE2(6, 3, seed=seed), Shots(1, seed), scheme)
     if scheme is None:
         return recommend(kernel, X, shots=budget).kernel
@@ -140,8 +146,9 @@ def within(budget, unit, scheme, X, seed):
         return kernel.set_params(backend__shots=int(budget // kernel.price(X).shots))
     fez = IBM("ibm_fez")
     workload = Workload([kernel.requests(X)], fez, fez.calibration)
-    shots = workload.most_shots(lambda price: price.seconds, budget, start=16)
-    assert clone(kernel).set_params(backend=IBM("ibm_fez", shots)).price(X).seconds <= budget
+    shots = workload.most_shots(attrgetter(unit), budget, start=16)
+    price = clone(kernel).set_params(backend=IBM("ibm_fez", shots)).price(X)
+    assert getattr(price, unit) <= budget
     return kernel.set_params(backend=Emulator("fez", shots, seed, packed=True, chip=seed))
 
 
@@ -159,7 +166,7 @@ def paper():
             shots[f"{kernel.backend.shots:,}"] = names[f"`{kernel.scheme}`"] = None
         name = "`recommend`: " * (scheme is None) + " or ".join(names)
         figures = (f"{each:.4f}" for each in (np.mean(errors), max(errors), np.mean(reported)))
-        row = name, f"{budget:,.0f} {unit}", " or ".join(shots), *figures
+        row = name, BUDGETS[unit].format(budget), " or ".join(shots), *figures
         print(f"| {' | '.join(row)} |", flush=True)
 
 

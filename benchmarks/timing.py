@@ -16,7 +16,10 @@ if hasattr(os, "sched_setaffinity"):  # XLA keeps threads of its own whatever it
 
 
 def measure(
-    route: Callable[[], object], repeats: int = 300, patience: float = 2.0
+    route: Callable[[], object],
+    repeats: int = 300,
+    patience: float = 2.0,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> tuple[float, float, object]:
     """Seconds for the first call and for the best later one, and the route's answer.
 
@@ -25,7 +28,7 @@ def measure(
     seconds = []
     while len(seconds) <= repeats and sum(seconds[1:]) < patience:
         answer = None  # so that its memory can be used again
-        start = time.perf_counter()
+        start = clock()
         answer = route()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return seconds[0], min(seconds[1:], default=seconds[0]), answer
