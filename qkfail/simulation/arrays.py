@@ -1,17 +1,19 @@
 """Where the engine's arrays live: with NumPy, or on a GPU with CuPy."""
 
 from bisect import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from qkfail.checks import one_of
 from qkfail.errors import InputError
 from qkfail.memory import TOO_SMALL_TO_CHECK, available_memory, too_large
+from qkfail.simulation.threads import in_parallel, thread_count
 
+_Result = TypeVar("_Result")
 _SPARE = 0.15  # this share of the free memory is left alone
 
 
@@ -28,6 +30,19 @@ class Place:
     strip_rows: int  # how many rows of a Gram matrix are handled together
     overlap_rows: tuple[int, int]  # the side of a block of overlaps, for short and for long states
     chunk_amplitudes: int  # how much of each state enters one matrix product
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.xp is np
+
+    @property
+    def threads(self) -> int:
+        """How many items `each` works on at once."""
+        return thread_count() if self.is_cpu else 1
+
+    def each(self, function: Callable[[Any], _Result], items: Iterable[Any]) -> list[_Result]:
+        """`function` of each item, on the CPU's threads. A GPU shares out each call by itself."""
+        return in_parallel(function, items) if self.is_cpu else list(map(function, items))
 
     def room(
         self,

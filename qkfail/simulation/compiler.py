@@ -36,7 +36,7 @@ _Z_TERMS: dict[str, dict[tuple[int, ...], float]] = {
     "cp": {(0,): -0.25, (1,): -0.25, (0, 1): 0.25},
 }
 # The terms of many gates: coefficients by (bit mask of the Z qubits, the angle's row in `Angles`).
-_Terms = dict[tuple[int, int], float]
+Terms = dict[tuple[int, int], float]
 _WIDEST_AS_ONE = 5  # up to this width, a layer of Hadamards is one matrix
 _HADAMARD = np.array([[1, 1], [1, -1]]) / np.sqrt(2)
 
@@ -48,7 +48,7 @@ def compile_template(template: Template, place: Place) -> tuple[Step, ...]:
     layers = in_layers(_elementary(template.gates), width, lambda gate: int(gate.name != "h"))
     for level, layer in enumerate(layers):
         if level % 2:
-            steps += diagonal_steps(layer, angles_of(template), width)
+            steps += (as_step(p, width) for p in diagonal_terms(layer, angles_of(template), width))
         else:
             steps += _hadamard_steps(layer, width, place.block_qubits)
     return tuple(moved(step, place.xp.asarray) for step in steps)
@@ -70,8 +70,12 @@ def in_layers(
     return layers
 
 
-def diagonal_steps(gates: list[Gate], angles: Angles, width: int) -> Iterator[Phases | Permutation]:
-    """Compile a layer of diagonal gates, X, CX and SWAP.
+def as_step(part: Terms | Permutation, width: int) -> Phases | Permutation:
+    return part if isinstance(part, Permutation) else _phases(part, width)
+
+
+def diagonal_terms(gates: list[Gate], angles: Angles, width: int) -> Iterator[Terms | Permutation]:
+    """A layer of diagonal gates, X, CX and SWAP, as permutations and terms of one or two qubits.
 
     The diagonal gates are moved to the front, so that CX RZ CX needs no permutation at all.
     """
@@ -79,11 +83,11 @@ def diagonal_steps(gates: list[Gate], angles: Angles, width: int) -> Iterator[Ph
     # The extra bit number `width` is a constant 1, so that X is an XOR too.
     untouched = [1 << qubit for qubit in range(width)]
     parities = untouched.copy()
-    terms: _Terms = defaultdict(float)
+    terms: Terms = defaultdict(float)
 
-    def flush() -> Iterator[Phases | Permutation]:
+    def flush() -> Iterator[Terms | Permutation]:
         if terms:
-            yield _phases(terms, width)
+            yield dict(terms)
         if parities != untouched:
             yield _permutation(parities, width)
         terms.clear()
@@ -119,7 +123,7 @@ def _permutation(parities: list[int], width: int) -> Permutation:
     return Permutation(np.argsort(outputs))
 
 
-def _phases(terms: _Terms, width: int) -> Phases:
+def _phases(terms: Terms, width: int) -> Phases:
     factors = []
     remaining = dict(terms)
     for subset in _subsets({mask for mask, _ in terms}, width):
@@ -145,7 +149,7 @@ def _subsets(masks: set[int], width: int) -> list[int]:
     return [everything ^ int(third.sum()) for third in thirds]
 
 
-def _factor(terms: _Terms, width: int) -> PhaseFactor:
+def _factor(terms: Terms, width: int) -> PhaseFactor:
     support = reduce(int.__or__, (mask for mask, _ in terms))
     basis = np.zeros(1, dtype=int)
     for qubit in range(width):

@@ -5,8 +5,9 @@ Each block is computed by one, three or four real matrix products, whichever is 
 """
 
 import math
-from collections.abc import Iterator
-from functools import reduce
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from itertools import combinations_with_replacement, product
 from operator import iadd
 
 import numpy as np
@@ -17,6 +18,10 @@ from qkfail.simulation.arrays import CPU, Place
 _LONGEST_AS_DENSITY = 4  # states of up to this many amplitudes take one product
 _SHORTEST_FOR_THREE = 64  # states of at least this many take three
 _MANY_ROWS = 80  # with fewer rows on a side, the copies that those two routes make do not pay
+_SHARE = 2**26  # a thread takes about this many products of two amplitudes at a time
+
+# Sums a function of the same range of amplitudes on both sides, over all ranges.
+_Summed = Callable[[Callable[[np.ndarray, np.ndarray], np.ndarray]], np.ndarray]
 
 
 def fidelities(left: np.ndarray, right: np.ndarray | None = None, place: Place = CPU) -> np.ndarray:
@@ -30,20 +35,33 @@ def fidelities(left: np.ndarray, right: np.ndarray | None = None, place: Place =
         side, tile_of = 3 * side, _by_one_product
     elif length >= _SHORTEST_FOR_THREE and (right is None or min(height, width) >= _MANY_ROWS):
         tile_of = _by_three_products
-    chunk = place.chunk_amplitudes
+
+    def tile(rows: np.ndarray, columns: np.ndarray | None) -> np.ndarray:
+        both = rows, rows if columns is None else columns
+        return tile_of(partial(_summed, *both, place), columns is None)
+
     if height <= side and height * width <= side**2:
-        return tile_of(left, right, chunk)
+        return tile(left, right)
+
+    def fill(share: slice) -> None:
+        for rows, columns in tiles[share]:
+            if right is not None:
+                matrix[rows, columns] = tile(left[rows], right[columns])
+            elif rows == columns:
+                matrix[rows, rows] = tile(left[rows], None)
+            else:
+                matrix[rows, columns] = values = tile(left[rows], left[columns])
+                matrix[columns, rows] = values.T.copy()  # transposed while it is in the cache
 
     matrix, strips = place.xp.empty((height, width)), _even_parts(height, side)
-    for later, rows in enumerate(strips, start=1):
-        if right is None:
-            matrix[rows, rows] = tile_of(left[rows], None, chunk)
-            for columns in strips[later:]:
-                matrix[rows, columns] = tile = tile_of(left[rows], left[columns], chunk)
-                matrix[columns, rows] = tile.T.copy()  # transposed while it is in the cache
-        else:
-            for columns in _even_parts(width, side**2 // min(height, side)):
-                matrix[rows, columns] = tile_of(left[rows], right[columns], chunk)
+    if right is None:
+        tiles = list(combinations_with_replacement(strips, 2))
+    else:
+        tiles = list(product(strips, _even_parts(width, side**2 // min(height, side))))
+    if len(tiles) < length // place.chunk_amplitudes:  # the threads share each tile's sum instead
+        fill(slice(None))
+    else:
+        place.each(fill, blocks(len(tiles), _SHARE // (side**2 * max(length, _SHORTEST_FOR_THREE))))
     return matrix
 
 
@@ -63,11 +81,14 @@ def fidelity_costates(
     `gram_gradient` is the block with a row for each of `states` and a column for each of `others`.
     """
     costates = np.empty_like(states)
-    for rows in blocks(len(states), place.strip_rows):
+
+    def fill(rows: slice) -> None:
         weights = states[rows].conj() @ others.T
         np.conjugate(weights, out=weights)
         weights *= place.xp.asarray(gram_gradient[rows])
         costates[rows] = weights @ others
+
+    place.each(fill, blocks(len(states), place.strip_rows))
     costates *= 4
     return costates
 
@@ -75,7 +96,8 @@ def fidelity_costates(
 def scratch_bytes(count: int, length: int, place: Place) -> int:
     """The most that `fidelities` takes beside the states and the matrix."""
     rows = min(count, place.overlap_rows[1])
-    return 8 * rows * (7 * rows + 6 * min(length, place.chunk_amplitudes))
+    threads = min(place.threads, 1 + count**2 * length // _SHARE)
+    return threads * 8 * rows * (7 * rows + 6 * min(length, place.chunk_amplitudes))
 
 
 def pair_blocks(
@@ -113,23 +135,21 @@ def _densities(states: np.ndarray) -> np.ndarray:
     return (entries.real + entries.imag).T
 
 
-def _by_one_product(left: np.ndarray, right: np.ndarray | None, chunk: int) -> np.ndarray:
+def _by_one_product(summed: _Summed, is_symmetric: bool) -> np.ndarray:
     """Fidelities from `_densities`, whose length is the square of a state's."""
-    tile = left @ (left if right is None else right).T
+    tile = summed(lambda rows, columns: rows @ columns.T)
     return tile if tile.min() >= 0 else np.abs(tile)  # round-off can take a zero below zero
 
 
-def _by_four_products(left: np.ndarray, right: np.ndarray | None, chunk: int) -> np.ndarray:
+def _by_four_products(summed: _Summed, is_symmetric: bool) -> np.ndarray:
     """An overlap's two parts are the real dot products with a state and with i times that state."""
-    pairs = _chunks(left, right, chunk)
-    parts = (np.concatenate([a, 1j * a]).view(float) @ b.view(float).T for a, b in pairs)
-    both = reduce(iadd, parts)
+    both = summed(lambda a, b: np.concatenate([a, 1j * a]).view(float) @ b.view(float).T)
     np.square(both, out=both)
-    tile = both[: len(left)] + both[len(left) :]
-    return np.minimum(tile, tile.T) if right is None else tile  # halves can differ in the last bit
+    tile = both[: len(both) // 2] + both[len(both) // 2 :]
+    return np.minimum(tile, tile.T) if is_symmetric else tile  # halves can differ in the last bit
 
 
-def _by_three_products(left: np.ndarray, right: np.ndarray | None, chunk: int) -> np.ndarray:
+def _by_three_products(summed: _Summed, is_symmetric: bool) -> np.ndarray:
     """Fidelities by Gauss's trick, which saves one of a complex product's four real ones.
 
     For states a + ib and c + id, an overlap is (a + b)(c + d) - ad - bc + i (ad - bc).
@@ -137,10 +157,10 @@ def _by_three_products(left: np.ndarray, right: np.ndarray | None, chunk: int) -
 
     def products(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         a, b = rows.real.copy(), rows.imag.copy()
-        c, d = (a, b) if right is None else (columns.real.copy(), columns.imag.copy())
+        c, d = (a, b) if is_symmetric else (columns.real.copy(), columns.imag.copy())
         three = np.empty_like(a, shape=(3, len(a), len(c)))
         np.matmul(a, d.T, out=three[0])
-        if right is None:
+        if is_symmetric:
             three[1] = three[0].T
         else:
             np.matmul(b, c.T, out=three[1])
@@ -149,19 +169,34 @@ def _by_three_products(left: np.ndarray, right: np.ndarray | None, chunk: int) -
         np.matmul(a, c.T, out=three[2])  # for a with itself, NumPy computes one triangle
         return three
 
-    first, second, real = reduce(iadd, (products(*pair) for pair in _chunks(left, right, chunk)))
+    first, second, real = summed(products)
     tile = first + second
     real -= tile
     first -= second
     return np.add(np.square(real, out=real), np.square(first, out=first), out=tile)
 
 
-def _chunks(
-    left: np.ndarray, right: np.ndarray | None, size: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Cut both sides into the same ranges of amplitudes, so that copies stay small."""
-    for part in blocks(left.shape[1], size):
-        yield left[:, part], (left if right is None else right)[:, part]
+def _summed(
+    left: np.ndarray,
+    right: np.ndarray,
+    place: Place,
+    term: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Add up `term` over chunks of the amplitudes, which keep its copies small.
+
+    The order of the additions does not depend on the number of threads.
+    """
+    chunk, length = place.chunk_amplitudes, left.shape[1]
+    if length <= chunk:
+        return place.each(lambda rows: term(rows, right), [left])[0]
+
+    def total(share: slice) -> np.ndarray:
+        parts = blocks(share.stop, chunk, share.start)
+        return reduce(iadd, (term(left[:, part], right[:, part]) for part in parts))
+
+    shares = blocks(length, chunk * max(_SHARE // (len(left) * len(right) * chunk), 1))
+    waves = blocks(len(shares), place.threads)  # so that only one wave's totals are held
+    return reduce(iadd, (each for wave in waves for each in place.each(total, shares[wave])))
 
 
 def _even_parts(count: int, most: int) -> list[slice]:

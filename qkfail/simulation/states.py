@@ -11,9 +11,11 @@ from qkfail.memory import blocks, require_memory
 from qkfail.simulation.arrays import CPU, Place
 from qkfail.simulation.compiler import compile_template
 from qkfail.simulation.steps import Phases, Step, angles_of, multiply, unit_phasors
-from qkfail.simulation.wide import wide_states
+from qkfail.simulation.wide.products import multiplied_states
+from qkfail.simulation.wide.sweeps import swept_states
 
-_WIDE = 9  # `wide_states` starts here; below, its matrices would be as large as the states
+_WIDE = 9  # `multiplied_states` starts here; below, its matrices would be as large as the states
+_SWEPT = 11  # below, a typical job is over sooner than Numba is loaded
 _MIN_TILE_POINTS = 64  # fewer would starve NumPy's inner loops
 _WORKING_TILES = 8  # the temporary arrays of a run take up to this many tiles
 _KEPT_AMPLITUDES = 2**14  # the largest diagonal that is cached
@@ -44,19 +46,25 @@ class Simulation:
         rows, self._varies = angles_of(template).rows(values)
         self._angles = place.xp.asarray(rows)
         self._diagonals: dict[int, np.ndarray] = {}
-        self.states = wide_states(template, values, place) if width >= _WIDE else self._run()
+        if width >= _SWEPT and place.is_cpu:
+            self.states = swept_states(template, values)
+        elif width >= _WIDE:
+            self.states = multiplied_states(template, values, place)
+        else:
+            self.states = self._run()
 
     def pull_back(self, costates: np.ndarray) -> np.ndarray:
         """The gradient of Re <costate|state> by each row of the values, by the adjoint method.
 
         Both vectors run backwards through the circuit, so no intermediate state is stored.
         """
-        gradient = np.zeros_like(self._angles)
-        for points in self._tiles():
+        gradient, steps = np.zeros_like(self._angles), self._steps
+
+        def run_back(points: slice) -> None:
             both = np.stack([self.states[points].T, costates[points].T], axis=1)
             both = self._place.xp.ascontiguousarray(both).reshape(len(both), -1)
             count = both.shape[1] // 2
-            for step in reversed(self._steps):
+            for step in reversed(steps):
                 if isinstance(step, Phases):
                     by_phase = (both[:, count:] * both[:, :count].conj()).imag
                     step.add_gradient(by_phase, gradient[:, points])
@@ -65,6 +73,8 @@ class Simulation:
                     by_qubit *= inverse
                 else:
                     both = step.undo(both)
+
+        self._place.each(run_back, self._tiles())
         by_angle = self._place.to_host(gradient)[1:].T
         return angles_of(self._template).expressions.pull_back(self._values, by_angle)
 
@@ -75,15 +85,19 @@ class Simulation:
     def _run(self) -> np.ndarray:
         xp, size = self._place.xp, 2**self._template.width
         states = xp.empty((len(self._values), size), complex)
-        for points in self._tiles():
+        steps = self._steps
+
+        def run(points: slice) -> None:
             tile = xp.zeros((size, 1), complex)  # serves all points until a step tells them apart
             tile[0] = 1
-            for step in self._steps:
+            for step in steps:
                 if isinstance(step, Phases):
                     tile = multiply(tile, self._diagonal(step, points))
                 else:
                     tile = step.apply(tile)
             states[points] = tile.T
+
+        self._place.each(run, self._tiles())
         return states
 
     def _diagonal(self, step: Phases, points: slice) -> np.ndarray:
@@ -100,7 +114,9 @@ class Simulation:
 
 def working_bytes(width: int, count: int, place: Place) -> int:
     """What simulating takes beside the finished states."""
-    return state_bytes(width) * _WORKING_TILES * min(count, _tile_points(width, place))
+    return (
+        state_bytes(width) * _WORKING_TILES * min(count, place.threads * _tile_points(width, place))
+    )
 
 
 def state_bytes(width: int) -> int:

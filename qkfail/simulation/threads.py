@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from threading import Lock
 from typing import TypeVar
 
@@ -11,6 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_blas = ThreadpoolController().select(user_api="blas")
 _cores = Lock()  # held by the one call that has all the cores
 
 
@@ -24,11 +24,11 @@ def in_parallel(function: Callable[[_Item], _Result], items: Iterable[_Item]) ->
     if threads == 1 or not _cores.acquire(blocking=False):
         return [function(item) for item in items]
     try:
-        with _blas().limit(limits=1):
+        with _blas.limit(limits=1):
             if len(items) < 2:
                 return [function(item) for item in items]
             # Some builds of BLAS keep a limit for each thread.
-            with ThreadPoolExecutor(threads, initializer=lambda: _blas().limit(limits=1)) as pool:
+            with ThreadPoolExecutor(threads, initializer=lambda: _blas.limit(limits=1)) as pool:
                 return list(pool.map(function, items))
     finally:
         _cores.release()
@@ -36,9 +36,4 @@ def in_parallel(function: Callable[[_Item], _Result], items: Iterable[_Item]) ->
 
 def thread_count() -> int:
     """BLAS's present limit, which follows OMP_NUM_THREADS and threadpoolctl."""
-    return min((library.num_threads or 1 for library in _blas().lib_controllers), default=1)
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+    return min((library.num_threads or 1 for library in _blas.lib_controllers), default=1)

@@ -2,9 +2,12 @@
 
 from threading import Barrier, get_ident
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
+from qkfail import IQP, QuantumKernel
+from qkfail.backends import Side, Statevector
 from qkfail.simulation.threads import in_parallel, thread_count
 
 
@@ -30,3 +33,15 @@ def test_an_error_reaches_the_caller_and_leaves_the_threads_usable():
         with pytest.raises(ZeroDivisionError):
             in_parallel(lambda item: 1 / item, [1, 0, 2])
         assert get_ident() not in in_parallel(lambda _: get_ident(), range(2))
+
+
+@pytest.mark.parametrize(("width", "count"), [(2, 1200), (5, 1100), (9, 530), (12, 190)])
+def test_matrices_and_gradients_have_the_same_bits_on_any_number_of_threads(width, count):
+    X = np.random.default_rng(0).uniform(0, 1, (count, 2))
+    kernel, answers = QuantumKernel(IQP(width, 2)), []
+    for threads in 1, 3:
+        with threadpool_limits(threads):
+            gradient = Statevector().linearize(Side(kernel.embedding.template(2), X[:130]))[1]
+            parts = kernel(X), kernel(X[:90], X), gradient(np.ones((130, 130)))
+            answers.append(np.concatenate(parts, axis=None))
+    np.testing.assert_array_equal(*answers)
