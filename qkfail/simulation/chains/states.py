@@ -1,0 +1,152 @@
+"""The chains of many points, with their fidelities, gradients and outcomes."""
+
+import numpy as np
+
+from qkfail.circuits import Template
+from qkfail.errors import TooLargeError
+from qkfail.memory import blocks
+from qkfail.simulation.chains import loops
+from qkfail.simulation.chains.layout import layout_of
+from qkfail.simulation.chains.loops import LANES
+from qkfail.simulation.chains.tensors import pull_back, tensors_of
+from qkfail.simulation.threads import in_parallel
+
+_NUMBERS_AT_ONCE = 2**17  # of the tensors that are built together, so that they stay in the cache
+_ALIGNMENT = 64  # bytes; vectors that straddle two cache lines load at half the speed
+
+
+class Chains:
+    """Each row's state. `error` bounds that of the fidelities so far, and is 0 for exact traces."""
+
+    def __init__(self, template: Template, values: np.ndarray) -> None:
+        self._template, self._values, self._layout = template, values, layout_of(template)
+        self._numbers = int(self._layout.offsets[-1])
+        self.tensors, self.error = np.empty((len(values), self._numbers), complex), 0.0
+
+        def build(rows: slice) -> None:
+            self.tensors[rows] = tensors_of(template, values[rows]).T
+
+        in_parallel(build, blocks(len(values), max(_NUMBERS_AT_ONCE // self._numbers, LANES)))
+        random = np.random.default_rng(0).normal(size=(2, self._layout.bonds[0] ** 2, 2, 1))
+        self._shape = self._layout.bonds, self._layout.offsets, random.repeat(LANES, axis=3)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def fidelities(self, others: "Chains | None" = None) -> np.ndarray:
+        """With each of the `others`, or else the exactly symmetric matrix of these states."""
+        matrix = np.empty((len(self), len(self if others is None else others)))
+
+        def fill(rows: slice) -> None:
+            if others is not None:
+                matrix[rows] = self._with(self.tensors[rows], others, np.arange(len(others))).T
+                return
+            stop = min(rows.stop, len(self))
+            strip = self._with(self.tensors[rows], self, np.arange(stop))
+            strip[rows] = np.triu(strip[rows]) + np.triu(strip[rows], 1).T
+            matrix[:stop, rows], matrix[rows, :stop] = strip, strip.T
+
+        in_parallel(fill, blocks(len(self), LANES)[::-1])  # the longest strips go first
+        return matrix
+
+    def entries(self, rows: np.ndarray, columns: np.ndarray, others: "Chains") -> np.ndarray:
+        """The fidelity of each of these `rows` with the one of `others` in the same place."""
+        order, values = np.argsort(rows // LANES, kind="stable"), np.empty(len(rows))
+
+        def fill(pairs: np.ndarray) -> None:
+            start = rows[pairs[0]] // LANES * LANES
+            bras, places = np.unique(columns[pairs], return_inverse=True)
+            strip = self._with(self.tensors[start : start + LANES], others, bras)
+            values[pairs] = strip[places, rows[pairs] - start]
+
+        in_parallel(fill, np.split(order, np.flatnonzero(np.diff(rows[order] // LANES)) + 1))
+        return values
+
+    def gradient(self, by_fidelity: np.ndarray, others: "Chains") -> np.ndarray:
+        """The gradient of the sum of `by_fidelity` times the fidelities, by these rows' values."""
+
+        def slopes(rows: slice) -> np.ndarray:
+            return self._slopes(rows, by_fidelity[rows], others.tensors)
+
+        def gradient(part: slice) -> np.ndarray:
+            rows = range(len(self))[part]
+            found = np.hstack([slopes(strip) for strip in blocks(rows.stop, LANES, rows.start)])
+            return pull_back(self._template, self._values[part], 2 * found)
+
+        size = LANES * max(_NUMBERS_AT_ONCE // (LANES * self._numbers), 1)
+        return np.concatenate(in_parallel(gradient, blocks(len(self), size)))
+
+    def ones(self) -> np.ndarray:
+        """(rows, qubits): the chance that each qubit reads 1."""
+        is_one, starts = self._is_one(), self._layout.offsets[:-1]
+
+        def chances(row: int) -> np.ndarray:
+            # A state's overlap with itself is linear in each ket tensor, so its slope splits it.
+            own = slice(row, row + 1)
+            shares = self._slopes(own, np.ones((1, 1)), self.tensors[own])[:, 0] * self.tensors[row]
+            return np.add.reduceat(shares.real * is_one, starts)[self._layout.site_of]
+
+        return np.array(in_parallel(chances, range(len(self)))).clip(0, 1)
+
+    def counts_of_ones(self) -> np.ndarray:
+        """(rows, qubits + 1): the chance of reading so many ones, by its generating function."""
+        size, is_one = len(self._layout.cuts) + 1, self._is_one()
+        circle = np.exp(-2j * np.pi * np.arange(size // 2 + 1) / size)[:, None]
+
+        def chances(row: int) -> np.ndarray:
+            kets = np.where(is_one, circle, 1) * self.tensors[row]
+            means = [self._overlaps(kets[part], self, [row]) for part in blocks(len(kets), LANES)]
+            return np.fft.irfft(np.hstack(means)[0], size)
+
+        return np.array(in_parallel(chances, range(len(self)))).clip(0, 1)
+
+    def _is_one(self) -> np.ndarray:
+        """For each number of the tensors, whether its qubit is 1."""
+        bonds = self._layout.bonds
+        return np.concatenate(
+            [np.tile(np.repeat([False, True], b), a) for a, b in zip(bonds, bonds[1:], strict=False)]
+        )
+
+    def _with(self, kets: np.ndarray, bras: "Chains", chosen: np.ndarray) -> np.ndarray:
+        return np.abs(self._overlaps(kets, bras, chosen)) ** 2
+
+    def _overlaps(self, kets: np.ndarray, bras: "Chains", chosen: np.ndarray | list[int]) -> np.ndarray:
+        """(chosen bras, kets), for no more kets than there are lanes."""
+        found = np.empty((len(chosen), LANES), complex)
+        states = _in_lanes(kets), bras.tensors, np.asarray(chosen, np.int64)
+        if loops.overlaps(found, *states, *self._shape, self._space(4)):
+            self.error = 2 * loops.TOLERANCE * self._layout.bonds[0]
+        return self._checked(found[:, : len(kets)])
+
+    def _slopes(self, rows: slice, weights: np.ndarray, bras: np.ndarray) -> np.ndarray:
+        kets, found = self.tensors[rows], np.zeros((self._numbers, LANES), complex)
+        padded = np.zeros((len(bras), LANES))
+        padded[:, : len(kets)] = weights.T
+        space = self._space(4 + len(self._layout.cuts))
+        loops.add_slopes(found, np.empty(LANES, complex), padded, _in_lanes(kets), bras, *self._shape, space)
+        return self._checked(found[:, : len(kets)])
+
+    def _space(self, count: int) -> np.ndarray:
+        return _aligned(count, 2 * self._layout.bonds.max() ** 2, 2, LANES)
+
+    def _checked(self, found: np.ndarray) -> np.ndarray:
+        if np.isnan(found).any():
+            raise TooLargeError(
+                f"this circuit is too entangled to simulate: it is a ring with a bond of "
+                f"{self._layout.bonds[0]}, and its qubits are correlated all the way round",
+                "use fewer layers, or leave out the gates that close the ring",
+            )
+        return found
+
+
+def _in_lanes(tensors: np.ndarray) -> np.ndarray:
+    """Unused lanes hold zeros, which hold up no test of convergence."""
+    lanes = _aligned(tensors.shape[1], 2, LANES)
+    lanes[:, 0, : len(tensors)], lanes[:, 1, : len(tensors)] = tensors.real.T, tensors.imag.T
+    return lanes
+
+
+def _aligned(*shape: int) -> np.ndarray:
+    size = int(np.prod(shape))
+    memory = np.zeros(size + _ALIGNMENT // 8)
+    return memory[-memory.ctypes.data % _ALIGNMENT // 8 :][:size].reshape(shape)
