@@ -43,6 +43,9 @@ class DryRun:
     units: float | None = 0.0
 
 
+_WIDEST_VECTORS = 20  # a tensor network, or blocks of states, take no more than this
+
+
 class Backend(BaseEstimator, ABC):
     """Where circuits run. A subclass needs only `run`; the rest describes a free simulator.
 
@@ -245,7 +248,7 @@ class Backend(BaseEstimator, ABC):
         -------
         int
         """
-        return 16 * 2**width
+        return 16 * 2 ** min(width, _WIDEST_VECTORS)
 
     def expected_signal(self, template: Template) -> float | None:
         """Predict the share of a pair's shots without any error, on the device's best qubits.

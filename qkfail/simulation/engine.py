@@ -1,12 +1,8 @@
-"""What the noiseless backends ask for: fidelities, their gradients, and outcome distributions.
+"""What the noiseless backends ask for, by the cheaper of two routes: state vectors or chains."""
 
-States that do not all fit in memory are taken in blocks. One large block is held, while the others
-are simulated again in small blocks and streamed past it.
-"""
-
+import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Protocol
 
 import numpy as np
 from qiskit.circuit import ParameterVector
@@ -14,135 +10,81 @@ from qiskit.circuit import ParameterVector
 from qkfail.circuits import Template
 from qkfail.circuits.gates import to_circuit
 from qkfail.circuits.template import bound
+from qkfail.errors import TooLargeError
+from qkfail.limits import require_states
 from qkfail.memory import blocks
 from qkfail.simulation.arrays import CPU, Place
-from qkfail.simulation.overlaps import (
-    fidelities,
-    fidelity_costates,
-    pair_fidelities,
-    renumbered,
-    scratch_bytes,
-)
-from qkfail.simulation.states import Simulation, simulate, state_bytes, working_bytes
+from qkfail.simulation.chains.engine import ChainEngine
+from qkfail.simulation.chains.layout import MAX_BOND, Layout, layout_of
+from qkfail.simulation.states import simulate
+from qkfail.simulation.vectors import Points, VectorEngine
 
-_STREAMED = 8  # a streamed block takes one part in this many of the room for states
-_GRADIENT_COPIES = 3  # a gradient holds each state, its costate, and one term of the costate
+_NARROWEST_CHAIN = 11  # qubits; state vectors are quick below, and need no layout
+_NARROWEST_OUTCOMES = 15  # below, shots are drawn from all outcomes, with their correlations
+_WIDEST_VECTOR = 40  # far past any memory, and so as good as infinite
 _AMPLITUDES_AT_ONCE = 2**21
-MAX_KEPT_WIDTH = 16  # up to this width, states are cached for callers that ask entry by entry
-_AMPLITUDES, _STATES = 2**20, 2**14  # the limits of that cache, for each circuit
-
-
-class _Side(Protocol):
-    """A circuit with a row of values for each point, such as `backends.Side`."""
-
-    @property
-    def circuit(self) -> Template: ...
-
-    @property
-    def values(self) -> np.ndarray: ...
+# Nanoseconds on one core. Only their ratios choose a route.
+_GATE_ON_AMPLITUDE, _OVERLAP_OF_AMPLITUDE, _DRAW_OF_OUTCOME = 0.06, 0.1, 50
+_CHAIN_NUMBER, _CHAIN_PRODUCT, _CHAIN_START = 40, 0.12, 3e6
+_GPU_GAIN, _LANES = 100, 16
 
 
 class Engine:
     """Serves one batch of requests. Each may take `limit` bytes, its answer included."""
 
     def __init__(self, place: Place = CPU, limit: int | None = None) -> None:
-        self._place, self._limit = place, limit
-        # The last columns and their states, which the requests of a parameter shift all share.
-        self._last: tuple[_Side, np.ndarray] | None = None
+        self._place = place
+        self._vectors, self._chains = VectorEngine(place, limit), ChainEngine(limit)
 
-    def matrix(self, left: _Side, right: _Side | None) -> np.ndarray:
+    @property
+    def error(self) -> float:
+        """A bound on what shortcuts have changed in any answer so far."""
+        return self._chains.error
+
+    def matrix(self, left: Points, right: Points | None) -> np.ndarray:
         """The fidelity of each left row with each right row, or with each left row by default."""
-        columns = left if right is None else right
-        height, width = len(left.values), len(columns.values)
-        total = height if right is None else height + width
-        if self._last is not None and self._last[0] is not columns:
-            self._last = None
-        if (room := self._room(left, total, height * width)) < total:
-            self._last = None
-            return self._matrix_in_blocks(left, right, room)
-        self._last = _, states = self._last or (columns, self._states(columns))
+        height = len(left.values)
         if right is None:
-            return self._fidelities(states, None)
-        return self._fidelities(self._states(left), states)
+            return self._route(left, left, height, height**2 / 2).matrix(left, None)
+        width = len(right.values)
+        return self._route(left, right, height + width, height * width).matrix(left, right)
 
-    def paired(self, left: _Side, right: _Side) -> np.ndarray:
+    def paired(self, left: Points, right: Points) -> np.ndarray:
         """The fidelity of each left row with the right row at the same index."""
-        count, self._last = len(left.values), None
-        overlaps = np.empty(count, complex)
-        for rows in blocks(count, self._room(left, count, count, copies=3)):
-            products = self._states(left, rows).conj() * self._states(right, rows)
-            overlaps[rows] = self._place.to_host(products.sum(axis=1))
-        return np.abs(overlaps) ** 2
+        count = len(left.values)
+        return self._route(left, right, 2 * count, _LANES * count).paired(left, right)
 
-    def pairs(self, side: _Side, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    def pairs(self, side: Points, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The entries [first, second] of the Gram matrix, for pairs sorted by `second`."""
         count = len(side.values)
-        if (room := self._room(side, count, 4 * len(first), copies=2)) == count:
-            return pair_fidelities(self._states(side), first, second)
-        size = max(room // 2, 1)
-        groups = second // size * count + first // size
-        order, values = groups.argsort(kind="stable"), np.empty(len(first))
-        for pairs in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-            rows, places = renumbered(np.concatenate([first[pairs], second[pairs]]))
-            values[pairs] = pair_fidelities(self._states(side, rows), *places.reshape(2, -1))
-        return values
+        route = self._route(side, side, count, min(_LANES * len(first), count**2 / 2))
+        return route.pairs(side, first, second)
 
-    def linearize(self, side: _Side) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    def linearize(self, side: Points) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         """The Gram matrix, and a function that turns a gradient by it into one by `side.values`."""
-        count, place = len(side.values), self._place
-        if (room := self._room(side, count, 2 * count**2, _GRADIENT_COPIES)) < count:
-            gram, self._last = self.matrix(side, None), None
-            return gram, lambda by_gram: self._gradient_in_blocks(side, by_gram, room)
-        run = Simulation(side.circuit, side.values, place)
+        count = len(side.values)
+        return self._route(side, side, 8 * count, 4 * count**2).linearize(side)
 
-        def gradient(by_gram: np.ndarray) -> np.ndarray:
-            return run.pull_back(fidelity_costates(run.states, run.states, by_gram, place))
+    def _route(
+        self, left: Points, right: Points, points: int, pairs: float
+    ) -> VectorEngine | ChainEngine:
+        template = left.circuit
+        if template.width < _NARROWEST_CHAIN or right.circuit != template:
+            return self._vectors
+        by_vectors = _vector_time(template, points, pairs) / (
+            1 if self._place is CPU else _GPU_GAIN
+        )
+        if _chain_time(template, points, pairs) < by_vectors:
+            return self._chains
+        if self._place is CPU:
+            _require_vectors(template)
+        return self._vectors
 
-        return self._fidelities(run.states, None), gradient
 
-    def _matrix_in_blocks(self, left: _Side, right: _Side | None, room: int) -> np.ndarray:
-        columns = left if right is None else right
-        matrix = np.empty((len(left.values), len(columns.values)))
-        kept, passing = _shares(room)
-        for rows in blocks(len(matrix), kept):
-            held = self._states(left, rows)
-            if right is None:
-                matrix[rows, rows] = self._fidelities(held, None)
-            for part in blocks(matrix.shape[1], passing, rows.stop if right is None else 0):
-                matrix[rows, part] = self._fidelities(self._states(columns, part), held).T
-                if right is None:
-                    matrix[part, rows] = matrix[rows, part].T
-            del held  # before the next block is made
-        return matrix
-
-    def _gradient_in_blocks(self, side: _Side, by_gram: np.ndarray, room: int) -> np.ndarray:
-        gradient, (kept, passing) = np.empty_like(side.values), _shares(room)
-        for rows in blocks(len(gradient), kept):
-            run = Simulation(side.circuit, side.values[rows], self._place)
-            costates = fidelity_costates(run.states, run.states, by_gram[rows, rows], self._place)
-            for part in blocks(rows.start, passing) + blocks(len(by_gram), passing, rows.stop):
-                others = self._states(side, part)
-                costates += fidelity_costates(run.states, others, by_gram[rows, part], self._place)
-            gradient[rows] = run.pull_back(costates)
-            del run, costates
-        return gradient
-
-    def _states(self, side: _Side, part: slice | np.ndarray = slice(None)) -> np.ndarray:
-        return simulate(side.circuit, side.values[part], self._place)
-
-    def _fidelities(self, left: np.ndarray, right: np.ndarray | None) -> np.ndarray:
-        return self._place.to_host(fidelities(left, right, self._place))
-
-    def _room(self, side: _Side, count: int, entries: int, copies: int = 1) -> int:
-        """How many of `count` points fit, at `copies` states each, beside `entries` more floats."""
-        width, place = side.circuit.width, self._place
-
-        def needed(held: int) -> int:
-            working = working_bytes(width, held, place) + scratch_bytes(held, 1 << width, place)
-            return held * copies * state_bytes(width) + working + 8 * entries
-
-        job = f"simulating {count:,} points on {width} qubits"
-        return place.room(count, needed, job, "use fewer qubits or points", self._limit)
+def seconds_for(template: Template, points: int) -> float:
+    """Roughly what the Gram matrix of so many points takes on one core. It may be infinite."""
+    routes = (_vector_time, _chain_time)[: 1 + (template.width >= _NARROWEST_CHAIN)]
+    return min(time(template, points, points**2 / 2) for time in routes) / 1e9
 
 
 def distributions(
@@ -153,24 +95,72 @@ def distributions(
     Circuit i prepares the state of `rows[first[i]]`, then undoes that of any `rows[second[i]]`.
     """
     circuit = template if second is None else _mirrored(template)
+    if place is CPU:
+        _require_vectors(circuit)
     for part in blocks(len(first), _AMPLITUDES_AT_ONCE >> template.width):
-        values = np.hstack([rows[side[part]] for side in (first, second) if side is not None])
+        values = _values(rows, first, second, part)
         yield part, place.to_host(np.abs(simulate(circuit, values, place)) ** 2)
 
 
-def kept_fidelity(template: Template, values: np.ndarray) -> float:
-    """The fidelity of two rows of `values`. A row that was seen lately is not simulated again."""
-    first, second = map(_states_of(template), map(np.ndarray.tobytes, values))
-    return float(abs(np.vdot(first, second)) ** 2)
+def chances_by_chains(
+    template: Template, rows: np.ndarray, first: np.ndarray, second: np.ndarray | None
+) -> np.ndarray | None:
+    """For the circuits of `distributions`, the chance of each number of ones in a pair's outcome.
+
+    For a half alone, it is each qubit's chance of a one. None says that `distributions` is cheaper.
+    """
+    if template.width < _NARROWEST_OUTCOMES:
+        return None
+    circuit = template if second is None else _mirrored(template)
+    sweeps = _LANES * (4 if second is None else math.ceil((template.width / 2 + 1) / _LANES))
+    draws = 2.0 ** min(template.width, _WIDEST_VECTOR) * (_DRAW_OF_OUTCOME if second is None else 1)
+    count = len(first)
+    if (
+        _chain_time(circuit, count, sweeps * count)
+        >= _vector_time(circuit, count, 0) + count * draws
+    ):
+        return None
+    values = _values(rows, first, second, slice(None))
+    return ChainEngine().outcomes(circuit, values, counts_ones=second is not None)
 
 
-@lru_cache(maxsize=4)
-def _states_of(template: Template) -> Callable[[bytes], np.ndarray]:
-    @lru_cache(maxsize=min(_AMPLITUDES >> template.width, _STATES))
-    def state(row: bytes) -> np.ndarray:
-        return simulate(template, np.frombuffer(row)[None])[0]
+def _vector_time(template: Template, points: float, pairs: float) -> float:
+    if template.width > _WIDEST_VECTOR:
+        return math.inf
+    gates = _GATE_ON_AMPLITUDE * (len(template.gates) + 2 * template.width)
+    return 2.0**template.width * (points * gates + pairs * _OVERLAP_OF_AMPLITUDE)
 
-    return state
+
+def _chain_time(template: Template, points: float, pairs: float) -> float:
+    if not _has_small_bond(layout := layout_of(template)):
+        return math.inf
+    building = points * float(layout.offsets[-1]) * _CHAIN_NUMBER
+    return _CHAIN_START + building + max(pairs, _LANES * points / 2) * layout.work * _CHAIN_PRODUCT
+
+
+def _has_small_bond(layout: Layout) -> bool:
+    return 2**layout.bits <= MAX_BOND
+
+
+def _require_vectors(template: Template) -> None:
+    """Where neither route serves, say why of both."""
+    try:
+        require_states(template.width, 2)
+    except TooLargeError as refusal:
+        if _has_small_bond(layout := layout_of(template)):
+            raise
+        raise TooLargeError(
+            f"{refusal.cause}, and the circuit is too entangled for a tensor network: its gates "
+            f"need a bond of 2^{layout.bits} between two halves of its qubits, and the limit is "
+            f"{MAX_BOND}",
+            "use fewer qubits or layers, or gates between neighbouring qubits only",
+        ) from None
+
+
+def _values(
+    rows: np.ndarray, first: np.ndarray, second: np.ndarray | None, part: slice
+) -> np.ndarray:
+    return np.hstack([rows[side[part]] for side in (first, second) if side is not None])
 
 
 @lru_cache(maxsize=16)
@@ -181,9 +171,3 @@ def _mirrored(template: Template) -> Template:
     names = [*ParameterVector("_mirrored", 2 * count)]
     first, second = bound(half, names[:count]), bound(half, names[count:])
     return Template(first.compose(second.inverse()), tuple(names))
-
-
-def _shares(room: int) -> tuple[int, int]:
-    """Divide the room for states into the sizes of the held block and of a streamed one."""
-    passing = max(room // _STREAMED, 1)
-    return max(room - 2 * passing, 1), passing

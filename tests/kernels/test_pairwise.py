@@ -13,7 +13,7 @@ from sklearn.svm import SVR, NuSVC, OneClassSVM
 from qkfail import HE2, RBF, InputError, Product, QuantumKernel
 from qkfail.backends import IBM, Shots
 from qkfail.kernels import AllPairs, Anchors, BitFlips, KernelProduct, KernelSum, Projected
-from qkfail.simulation import engine
+from qkfail.simulation import vectors
 
 X, NEW = np.split(np.random.default_rng(0).uniform(0, 2, (16, 2)), [12])
 y = (X.sum(axis=1) > 2).astype(int)
@@ -61,8 +61,8 @@ def test_an_estimator_gives_what_it_does_with_the_formula(kernel, formula, use):
 
 
 def test_each_row_is_simulated_once_and_again_after_a_change(monkeypatch):
-    simulated, simulate = [], engine.simulate
-    monkeypatch.setattr(engine, "simulate", lambda *job: simulated.append(job) or simulate(*job))
+    simulated, simulate = [], vectors.simulate
+    monkeypatch.setattr(vectors, "simulate", lambda *job: simulated.append(job) or simulate(*job))
     kernel = QuantumKernel(HE2(3, 2, seed=41))
     for change in {}, {"bandwidth": 0.5}, {"embedding__seed": 42}:
         kernel.set_params(**change)

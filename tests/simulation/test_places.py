@@ -13,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from qkfail import HE2, IQP, InputError, QuantumKernel, TooLargeError, alignment_gradient
 from qkfail.backends import Emulator, Shots, Statevector
 from qkfail.kernels import AllPairs, BitFlips, Projected, gradients
-from qkfail.simulation import arrays, engine
+from qkfail.simulation import arrays, vectors
 from qkfail.simulation.states import simulate
 
 X = np.random.default_rng(0).uniform(0, np.pi, (40, 3))
@@ -225,6 +225,6 @@ def test_a_few_columns_in_blocks_simulate_each_row_about_once(room_for_seven, mo
         return simulate(template, values, place)
 
     room_for_seven()
-    monkeypatch.setattr(engine, "simulate", counting)
+    monkeypatch.setattr(vectors, "simulate", counting)
     QuantumKernel(HE2(3, 2), Shots(100, 0), AllPairs(repair=None))(MANY, X[:1])
     assert max(simulated) <= 7 and sum(simulated) < 1.5 * len(MANY)

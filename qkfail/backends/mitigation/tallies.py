@@ -8,7 +8,7 @@
 import numpy as np
 
 from qkfail.backends.mitigation.readout import Readout, confusion, pooled_shots
-from qkfail.backends.randomness import multinomial
+from qkfail.backends.randomness import binomial, multinomial, spawned
 from qkfail.bits import per_qubit
 
 
@@ -32,6 +32,16 @@ def draw(
     if outcome == "marginals":
         tally = tally @ (np.arange(tally.shape[1])[:, None] >> np.arange(len(readout.rates)) & 1)
     mean, variance = estimate(outcome, tally, shots or 1, readout)
+    return mean, variance * bool(shots)
+
+
+def draw_qubits(
+    ones: np.ndarray, keys: np.ndarray, shots: int | None, readout: Readout
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `draw` for marginals, from each qubit's chance of a one. Each has shots of its own."""
+    own = (keys[:, None] ^ spawned(0, ones.shape[1] + 1)[1:]).ravel()
+    tally = binomial(own, shots, ones.ravel()).reshape(ones.shape) if shots else ones
+    mean, variance = estimate("marginals", tally, shots or 1, readout)
     return mean, variance * bool(shots)
 
 

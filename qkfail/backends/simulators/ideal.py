@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,21 @@ from qkfail.backends.requests import Price, Request, Result, Side
 from qkfail.backends.simulators.base import Draw, ShotSimulator
 from qkfail.checks import positive_number
 from qkfail.circuits import Template
-from qkfail.limits import require_states
 from qkfail.memory import require_memory
 from qkfail.simulation.arrays import CPU, Place, place_of
-from qkfail.simulation.engine import MAX_KEPT_WIDTH, Engine, distributions, kept_fidelity
+from qkfail.simulation.engine import Engine, chances_by_chains, distributions, seconds_for
 from qkfail.simulation.overlaps import fidelities
 from qkfail.simulation.states import simulate
+from qkfail.simulation.vectors import MAX_KEPT_WIDTH, kept_fidelity
 
-_QUICK_WIDTH = 16
+_QUICK_POINTS, _QUICK_SECONDS = 200, 2
 
 
 class Statevector(Backend):
     """Exact values: each point is simulated once, and the entries are overlaps of the states.
+
+    It holds a state as a vector, or as a tensor network where that is cheaper. So shallow circuits
+    may have hundreds of qubits.
 
     Parameters
     ----------
@@ -58,12 +62,10 @@ class Statevector(Backend):
         entries = sum(math.prod(request.shape) for request in requests)
         require_memory(8 * entries, f"a kernel matrix of {entries:,} entries")
         engine = self._engine()
-        return [Result.exact(self._answer(request, engine)) for request in requests]
-
-    def require_width(self, width: int) -> None:
-        super().require_width(width)
-        if not self.gpu:
-            require_states(width)
+        results = [Result.exact(self._answer(request, engine)) for request in requests]
+        return (
+            [replace(r, bias=np.array(engine.error)) for r in results] if engine.error else results
+        )
 
     def is_quick(self, template: Template) -> bool:
         """Say whether a circuit is cheap enough to simulate as a check on a measurement.
@@ -76,7 +78,7 @@ class Statevector(Backend):
         -------
         bool
         """
-        return template.width <= _QUICK_WIDTH
+        return seconds_for(template, _QUICK_POINTS) <= _QUICK_SECONDS
 
     def with_shots(self, shots: int) -> Backend:
         return Shots(shots)
@@ -156,9 +158,6 @@ class Shots(ShotSimulator):
     def __init__(self, shots: int = 1024, seed: int | None = None) -> None:
         super().__init__(shots, seed)
 
-    def require_width(self, width: int) -> None:
-        require_states(width)
-
     def _measure(self, job: Draw) -> tuple[np.ndarray, np.ndarray]:
         pairs = job.pairs
         if job.outcome == "zero":
@@ -168,6 +167,12 @@ class Shots(ShotSimulator):
             return pooled_shots(hits, hits, job.shots)
         perfect = Readout(None, np.zeros((pairs.circuit.width, 2)))
         second = None if pairs.is_alone else pairs.second
+        if job.outcome == ("marginals" if pairs.is_alone else "flips"):
+            chances = chances_by_chains(pairs.circuit, pairs.rows, pairs.first, second)
+            if chances is not None and pairs.is_alone:
+                return tallies.draw_qubits(chances, job.keys, job.shots, perfect)
+            if chances is not None:
+                return job.drawn([(slice(None), chances)], perfect)
         blocks = distributions(pairs.circuit, pairs.rows, pairs.first, second, self._place)
         return job.drawn(((p, tallies.class_chances(job.outcome, d)) for p, d in blocks), perfect)
 

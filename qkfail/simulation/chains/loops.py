@@ -23,9 +23,11 @@ TOLERANCE = 1e-12
 _CHECKED_EVERY = 4  # sites
 _LARGEST_TRACED = 16  # bond; the trace of a larger ring would take seconds for each pair
 _TINY = 1e-300
-# No loop allocates memory. Without reference counts and wrappers, they compile twice as fast.
-_inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
-_compiled = njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+_ONE = np.int64(1)  # Numba would compile a function again for each place of a literal 1
+# No loop allocates memory. Without reference counts and wrappers, they compile sooner.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_inner = njit(**_OPTIONS | {"no_cpython_wrapper": True})
+_compiled = njit(cache=True, nogil=True, **_OPTIONS)
 
 
 @intrinsic
@@ -34,7 +36,9 @@ def _dot(_: Any, out: Any, x: Any, x_step: Any, y: Any, y_step: Any, count: Any)
 
     def generate(context: Any, code: Any, signature: Any, arguments: Any) -> None:
         lanes, two, one = ir.VectorType(ir.DoubleType(), LANES), *map(ir.IntType(64), (2, 1))
-        arrays = (context.make_array(signature.args[i])(context, code, arguments[i]) for i in (0, 1, 3))
+        arrays = (
+            context.make_array(signature.args[i])(context, code, arguments[i]) for i in (0, 1, 3)
+        )
         out, x, y = (code.bitcast(array.data, lanes.as_pointer()) for array in arrays)
         real, imag = (cgutils.alloca_once_value(code, lanes(None)) for _ in range(2))
 
@@ -61,13 +65,21 @@ def _dot(_: Any, out: Any, x: Any, x_step: Any, y: Any, y_step: Any, count: Any)
 
 @_inner
 def _multiply(
-    out: np.ndarray, x: np.ndarray, y: np.ndarray, sizes: tuple[int, ...], steps: tuple[int, ...]
+    out: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    height: int,
+    width: int,
+    count: int,
+    x_i: int,
+    x_k: int,
+    y_j: int,
+    y_k: int,
 ) -> None:
-    """out[i, j] = sum over k of x[i, k] y[j, k]. `steps` are those of x's i and k, then of y's."""
-    height, width, count = sizes
+    """out[i, j] = the sum over k of x[i, k] y[j, k]. The last four are each index's stride."""
     for i in range(height):
         for j in range(width):
-            _dot(out[i * width + j], x[i * steps[0]], steps[1], y[j * steps[2]], steps[3], count)
+            _dot(out[i * width + j], x[i * x_i], x_k, y[j * y_j], y_k, count)  # type: ignore[call-arg]
 
 
 @_inner
@@ -92,21 +104,33 @@ def _copy(out: np.ndarray, source: np.ndarray, count: int, sign: float) -> None:
 def _advance(environments: np.ndarray, pair: Any, site: int, scratch: np.ndarray) -> None:
     """Move environments from the cut before a site to the cut after it."""
     kets, bra, bonds, offsets = pair
-    left, right, ket, conjugate, half = bonds[site], bonds[site + 1], kets[offsets[site] :], scratch[0], scratch[1]
+    left, right, ket, conjugate, half = (
+        bonds[site],
+        bonds[site + 1],
+        kets[offsets[site] :],
+        scratch[0],
+        scratch[1],
+    )
     _load_bra(conjugate, bra, offsets[site], offsets[site + 1])
     for each in environments:
-        _multiply(half, each, ket, (left, 2 * right, left), (1, left, 1, 2 * right))
-        _multiply(each, half, conjugate, (right, right, 2 * left), (1, right, 1, right))
+        _multiply(half, each, ket, left, 2 * right, left, _ONE, left, _ONE, 2 * right)
+        _multiply(each, half, conjugate, right, right, 2 * left, _ONE, right, _ONE, right)
 
 
 @_inner
 def _retreat(environment: np.ndarray, pair: Any, site: int, scratch: np.ndarray) -> None:
     """The reverse of `_advance`. It leaves the site without its ket in `scratch[1]`."""
     kets, bra, bonds, offsets = pair
-    left, right, ket, conjugate, half = bonds[site], bonds[site + 1], kets[offsets[site] :], scratch[0], scratch[1]
+    left, right, ket, conjugate, half = (
+        bonds[site],
+        bonds[site + 1],
+        kets[offsets[site] :],
+        scratch[0],
+        scratch[1],
+    )
     _load_bra(conjugate, bra, offsets[site], offsets[site + 1])
-    _multiply(half, conjugate, environment, (2 * left, right, right), (right, 1, right, 1))
-    _multiply(environment, ket, half, (left, left, 2 * right), (2 * right, 1, 2 * right, 1))
+    _multiply(half, conjugate, environment, 2 * left, right, right, right, _ONE, right, _ONE)
+    _multiply(environment, ket, half, left, left, 2 * right, 2 * right, _ONE, 2 * right, _ONE)
 
 
 @_inner
@@ -242,7 +266,18 @@ def add_slopes(
                 site = later % sites
                 _retreat(right, pair, site, scratch)
                 rows, columns = bonds[site], 2 * bonds[site + 1]
-                _multiply(scratch[0], earlier[site], scratch[1], (rows, columns, rows), (rows, 1, 1, columns))
+                _multiply(
+                    scratch[0],
+                    earlier[site],
+                    scratch[1],
+                    rows,
+                    columns,
+                    rows,
+                    rows,
+                    _ONE,
+                    _ONE,
+                    columns,
+                )
                 for i in range(rows * columns):
                     for lane in range(LANES):
                         slope = complex(scratch[0, i, 0, lane], scratch[0, i, 1, lane])

@@ -1,5 +1,7 @@
 """The chains of many points, with their fidelities, gradients and outcomes."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from qkfail.circuits import Template
@@ -103,14 +105,14 @@ class Chains:
     def _is_one(self) -> np.ndarray:
         """For each number of the tensors, whether its qubit is 1."""
         bonds = self._layout.bonds
-        return np.concatenate(
-            [np.tile(np.repeat([False, True], b), a) for a, b in zip(bonds, bonds[1:], strict=False)]
-        )
+        return np.concatenate([np.tile(np.repeat([False, True], b), a) for a, b in pairwise(bonds)])
 
     def _with(self, kets: np.ndarray, bras: "Chains", chosen: np.ndarray) -> np.ndarray:
         return np.abs(self._overlaps(kets, bras, chosen)) ** 2
 
-    def _overlaps(self, kets: np.ndarray, bras: "Chains", chosen: np.ndarray | list[int]) -> np.ndarray:
+    def _overlaps(
+        self, kets: np.ndarray, bras: "Chains", chosen: np.ndarray | list[int]
+    ) -> np.ndarray:
         """(chosen bras, kets), for no more kets than there are lanes."""
         found = np.empty((len(chosen), LANES), complex)
         states = _in_lanes(kets), bras.tensors, np.asarray(chosen, np.int64)
@@ -123,7 +125,9 @@ class Chains:
         padded = np.zeros((len(bras), LANES))
         padded[:, : len(kets)] = weights.T
         space = self._space(4 + len(self._layout.cuts))
-        loops.add_slopes(found, np.empty(LANES, complex), padded, _in_lanes(kets), bras, *self._shape, space)
+        loops.add_slopes(
+            found, np.empty(LANES, complex), padded, _in_lanes(kets), bras, *self._shape, space
+        )
         return self._checked(found[:, : len(kets)])
 
     def _space(self, count: int) -> np.ndarray:

@@ -160,13 +160,17 @@ def _group(
         for column, (_, bit, _) in zip(columns, actions, strict=True)
     ]
     # Any other bit of the two cuts passes through unchanged.
-    qubit, *bits = np.indices([2] * (1 + len({*left, *right}))).reshape(-1, 2 << len({*left, *right}))
+    qubit, *bits = np.indices([2] * (1 + len({*left, *right}))).reshape(
+        -1, 2 << len({*left, *right})
+    )
 
     def number(digits: list[np.ndarray]) -> np.ndarray:
         return np.ravel_multi_index(digits, [2] * len(digits))
 
     entries = number([*(bits[bit] for bit in left), qubit, *(bits[bit] for bit in right)])
-    return _Group(steps, met, number([qubit, *bits[:met]]), entries[:, None] + layout.offsets[sites])
+    return _Group(
+        steps, met, number([qubit, *bits[:met]]), entries[:, None] + layout.offsets[sites]
+    )
 
 
 def _step(template: Template, column: tuple[Action, ...], bit: int | None, bits: int) -> _Step:
