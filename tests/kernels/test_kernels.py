@@ -87,7 +87,7 @@ class TestEveryKernel:
 
 def test_too_many_qubits_are_refused():
     with pytest.raises(TooLargeError, match="simulating 50 qubits"):
-        QuantumKernel(HE2(50, 1))(X)
+        QuantumKernel(HE2(50, 9))(X)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from qkfail import HE2, IQP, ZZ, Product, QuantumKernel, TooLargeError
 from qkfail.backends import Request, Shots, Side, Statevector
 from qkfail.circuits import Template
 from qkfail.circuits.template import bound
+from qkfail.simulation.chains import states
 from qkfail.simulation.chains.engine import ChainEngine
 from qkfail.simulation.chains.layout import layout_of
 from qkfail.simulation.vectors import VectorEngine
@@ -59,15 +60,21 @@ CASES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def short_rings_are_unrolled_too(monkeypatch):
+    """So that the shortcut is checked at a width that state vectors can referee."""
+    monkeypatch.setattr(states, "WARM_UP", 16)
+
+
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_random_circuits_agree_with_qiskit(case):
     side = random_side(*case, points=3)
-    states = np.array([QiskitState(bound(side.circuit, row)).data for row in side.values])
-    expected, engine = np.abs(states @ states.conj().T) ** 2, ChainEngine()
+    kets = np.array([QiskitState(bound(side.circuit, row)).data for row in side.values])
+    expected, engine = np.abs(kets @ kets.conj().T) ** 2, ChainEngine()
     assert expected.min() > 1e-3
     np.testing.assert_allclose(engine.matrix(side, None), expected, atol=1e-11)
 
-    chances, strings = np.abs(states) ** 2, np.arange(states.shape[1])[:, None]
+    chances, strings = np.abs(kets) ** 2, np.arange(kets.shape[1])[:, None]
     ones = chances @ (strings >> np.arange(side.circuit.width) & 1)
     counts = chances @ (np.bitwise_count(strings) == np.arange(side.circuit.width + 1))
     for counts_ones, wanted in (False, ones), (True, counts):
@@ -92,6 +99,7 @@ def test_every_request_and_the_gradient_agree_with_state_vectors(case, limit, mo
         np.testing.assert_allclose(answer(chains), answer(vectors), atol=1e-10)
     gram = chains.matrix(side, None)
     np.testing.assert_array_equal(gram, gram.T)
+    assert (chains.error > 0) == (case == CASES["long ring"])
 
 
 @pytest.mark.parametrize(("embedding", "spread"), [(HE2(60, 2), 0.15), (ZZ(64, 2, "linear"), 0.01)])
@@ -148,9 +156,9 @@ def test_a_ring_that_remembers_its_start_is_traced():
         circuit.cx(qubit, qubit + 1)
     circuit.cp(b, 39, 0)
     X = np.array([[1.0, 0.3], [2.0, 1.5]])
-    states = np.stack([np.cos(X[:, 0] / 2), np.sin(X[:, 0] / 2) * np.exp(1j * X[:, 1])], axis=1)
+    kets = np.stack([np.cos(X[:, 0] / 2), np.sin(X[:, 0] / 2) * np.exp(1j * X[:, 1])], axis=1)
     estimate = QuantumKernel(circuit).estimate(X)
-    np.testing.assert_allclose(estimate.values, np.abs(states @ states.conj().T) ** 2, atol=1e-12)
+    np.testing.assert_allclose(estimate.values, np.abs(kets @ kets.conj().T) ** 2, atol=1e-12)
     assert estimate.error == 0
 
 

@@ -96,8 +96,10 @@ class ChainEngine:
         """The points of one block, where two blocks are held beside `entries` more floats."""
         numbers = int(layout_of(template).offsets[-1])
 
+        copies = 2 if layout_of(template).bonds[0] == 1 else 6  # a trace needs larger tensors too
+
         def needed(points: int) -> int:
-            return 16 * numbers * (2 * points + _WORKING_POINTS) + 8 * entries
+            return 16 * numbers * (copies * points + _WORKING_POINTS) + 8 * entries
 
         job = f"simulating {count:,} points on {template.width} qubits"
         most = min(count, max(_MOST_NUMBERS // numbers, _WORKING_POINTS))

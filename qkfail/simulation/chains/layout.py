@@ -20,8 +20,7 @@ from qkfail.circuits import Template
 from qkfail.circuits.gates import COMMUTES_WITH, Gate
 
 MAX_BOND = 64  # a pair then takes a tenth of a millisecond for each qubit
-SHORTEST_UNROLLED = 16  # qubits; a shorter ring never forgets its start
-_USUAL_WARM_UP = 24  # qubits, after which a ring has forgotten it
+WARM_UP = 24  # qubits, after which a ring has usually forgotten its start
 _MOST_COUPLERS = 12  # for each qubit; no order of the qubits gives more of them a small bond
 
 
@@ -63,8 +62,8 @@ class Layout:
         once = sum(2 * a * b * (a + b) + 64 for a, b in pairwise(bonds))
         if bonds[0] == 1:
             return once
-        is_long = len(self.cuts) >= _USUAL_WARM_UP
-        return once * (1 + 2 * _USUAL_WARM_UP / len(self.cuts) if is_long else bonds[0] ** 2)
+        is_long = len(self.cuts) >= WARM_UP
+        return once * (1 + 2 * WARM_UP / len(self.cuts) if is_long else bonds[0] ** 2 / 2)
 
 
 @lru_cache(maxsize=64)

@@ -3,7 +3,7 @@
 An array of shape (numbers, 2, LANES) holds complex numbers side by side, real parts first. The
 "environment" at a cut is the overlap of the sites so far, as a matrix [ket's bond, bra's bond].
 
-A ring's overlap is a trace, which takes a sweep for each entry of an environment. But a stretch of
+A ring's overlap is a trace, which costs about as much as eight sweeps or more. But a stretch of
 the ring usually forgets its start. Two random environments are swept until they are parallel to
 within `TOLERANCE`, and one more sweep round the ring then only scales them, by the overlap.
 """
@@ -12,22 +12,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, void
+from numba import void
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from qkfail.simulation.chains.layout import SHORTEST_UNROLLED
+from qkfail.simulation.compiled import compiled, inner
 
 LANES = 16
 TOLERANCE = 1e-12
 _CHECKED_EVERY = 4  # sites
-_LARGEST_TRACED = 16  # bond; the trace of a larger ring would take seconds for each pair
 _TINY = 1e-300
 _ONE = np.int64(1)  # Numba would compile a function again for each place of a literal 1
-# No loop allocates memory. Without reference counts and wrappers, they compile sooner.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_inner = njit(**_OPTIONS | {"no_cpython_wrapper": True})
-_compiled = njit(cache=True, nogil=True, **_OPTIONS)
 
 
 @intrinsic
@@ -63,26 +58,24 @@ def _dot(_: Any, out: Any, x: Any, x_step: Any, y: Any, y_step: Any, count: Any)
     return void(out, x, x_step, y, y_step, count), generate
 
 
-@_inner
+@inner
 def _multiply(
     out: np.ndarray,
     x: np.ndarray,
     y: np.ndarray,
-    height: int,
-    width: int,
-    count: int,
-    x_i: int,
-    x_k: int,
-    y_j: int,
-    y_k: int,
+    sizes: tuple[int, int, int],
+    x_steps: tuple[Any, Any],
+    y_steps: tuple[Any, Any],
 ) -> None:
-    """out[i, j] = the sum over k of x[i, k] y[j, k]. The last four are each index's stride."""
+    """out[i, j] = the sum over k of x[i, k] y[j, k]. The steps say how far each index moves."""
+    height, width, count = sizes
     for i in range(height):
         for j in range(width):
-            _dot(out[i * width + j], x[i * x_i], x_k, y[j * y_j], y_k, count)  # type: ignore[call-arg]
+            row, column = x[i * x_steps[0]], y[j * y_steps[0]]
+            _dot(out[i * width + j], row, x_steps[1], column, y_steps[1], count)  # type: ignore[call-arg]
 
 
-@_inner
+@inner
 def _load_bra(out: np.ndarray, bra: np.ndarray, start: int, stop: int) -> None:
     for i in range(start, stop):
         real, imag = bra[i].real, -bra[i].imag
@@ -91,49 +84,44 @@ def _load_bra(out: np.ndarray, bra: np.ndarray, start: int, stop: int) -> None:
             out[i - start, 1, lane] = imag
 
 
-@_inner
+@inner
 def _copy(out: np.ndarray, source: np.ndarray, count: int, sign: float) -> None:
     """A `sign` of -1 conjugates."""
     for i in range(count):
-        for lane in range(LANES):
+        for lane in range(out.shape[2]):
             out[i, 0, lane] = source[i, 0, lane]
             out[i, 1, lane] = sign * source[i, 1, lane]
 
 
-@_inner
-def _advance(environments: np.ndarray, pair: Any, site: int, scratch: np.ndarray) -> None:
-    """Move environments from the cut before a site to the cut after it."""
+@inner
+def _advance(
+    environments: np.ndarray, pair: Any, start: int, stop: int, scratch: np.ndarray
+) -> None:
+    """Move environments from one cut to a later one, round the ring if need be."""
     kets, bra, bonds, offsets = pair
-    left, right, ket, conjugate, half = (
-        bonds[site],
-        bonds[site + 1],
-        kets[offsets[site] :],
-        scratch[0],
-        scratch[1],
-    )
-    _load_bra(conjugate, bra, offsets[site], offsets[site + 1])
-    for each in environments:
-        _multiply(half, each, ket, left, 2 * right, left, _ONE, left, _ONE, 2 * right)
-        _multiply(each, half, conjugate, right, right, 2 * left, _ONE, right, _ONE, right)
+    conjugate, half = scratch[0], scratch[1]
+    for turned in range(start, stop):
+        site = turned % (len(bonds) - 1)
+        left, right, ket = bonds[site], bonds[site + 1], kets[offsets[site] :]
+        _load_bra(conjugate, bra, offsets[site], offsets[site + 1])
+        for index in range(len(environments)):
+            each = environments[index]
+            _multiply(half, each, ket, (left, 2 * right, left), (_ONE, left), (_ONE, 2 * right))
+            _multiply(each, half, conjugate, (right, right, 2 * left), (_ONE, right), (_ONE, right))
 
 
-@_inner
+@inner
 def _retreat(environment: np.ndarray, pair: Any, site: int, scratch: np.ndarray) -> None:
-    """The reverse of `_advance`. It leaves the site without its ket in `scratch[1]`."""
+    """Move an environment back past a site, whose part without the ket stays in `scratch[1]`."""
     kets, bra, bonds, offsets = pair
-    left, right, ket, conjugate, half = (
-        bonds[site],
-        bonds[site + 1],
-        kets[offsets[site] :],
-        scratch[0],
-        scratch[1],
-    )
+    left, right, ket = bonds[site], bonds[site + 1], kets[offsets[site] :]
+    conjugate, half = scratch[0], scratch[1]
     _load_bra(conjugate, bra, offsets[site], offsets[site + 1])
-    _multiply(half, conjugate, environment, 2 * left, right, right, right, _ONE, right, _ONE)
-    _multiply(environment, ket, half, left, left, 2 * right, 2 * right, _ONE, 2 * right, _ONE)
+    _multiply(half, conjugate, environment, (2 * left, right, right), (right, _ONE), (right, _ONE))
+    _multiply(environment, ket, half, (left, left, 2 * right), (2 * right, _ONE), (2 * right, _ONE))
 
 
-@_inner
+@inner
 def _share(first: np.ndarray, second: np.ndarray, size: int, lane: int) -> tuple[complex, float]:
     """The multiple of `first` that is nearest to `second`, and the squared norm of `first`."""
     product, square = 0j, _TINY
@@ -144,9 +132,9 @@ def _share(first: np.ndarray, second: np.ndarray, size: int, lane: int) -> tuple
     return product * (1 / square), square
 
 
-@_inner
+@inner
 def _are_parallel(first: np.ndarray, second: np.ndarray, size: int) -> bool:
-    for lane in range(LANES):
+    for lane in range(first.shape[2]):
         share, rest = _share(first, second, size, lane)[0], 0.0
         for i in range(size):
             gap = complex(second[i, 0, lane], second[i, 1, lane])
@@ -157,55 +145,19 @@ def _are_parallel(first: np.ndarray, second: np.ndarray, size: int) -> bool:
     return True
 
 
-@_inner
+@inner
 def _set_unit(environment: np.ndarray, size: int, entry: int) -> None:
     for i in range(size):
-        for lane in range(LANES):
+        for lane in range(environment.shape[2]):
             environment[i, 0, lane] = i == entry
             environment[i, 1, lane] = 0
 
 
-@_inner
-def _overlap(
-    out: np.ndarray, pair: Any, random: np.ndarray, both: np.ndarray, scratch: np.ndarray
-) -> int:
-    """Write each lane's overlap to `out`, or NaN if only too large a trace would give it.
-
-    Returns the sites after which a ring forgot its start, with the environment there in `both[1]`,
-    or else 0.
-    """
-    bonds = pair[2]
-    sites, size = len(bonds) - 1, bonds[0] ** 2
-    if size > 1 and sites >= SHORTEST_UNROLLED:
-        _copy(both[0], random[0], size, 1.0)
-        _copy(both[1], random[1], size, 1.0)
-        for cut in range(1, sites + 1):
-            _advance(both, pair, cut - 1, scratch)
-            if cut % _CHECKED_EVERY == 0 and _are_parallel(both[0], both[1], bonds[cut] ** 2):
-                _copy(both[1], both[0], bonds[cut] ** 2, 1.0)
-                for site in range(cut, cut + sites):
-                    _advance(both[:1], pair, site % sites, scratch)
-                for lane in range(LANES):
-                    out[lane] = _share(both[1], both[0], bonds[cut] ** 2, lane)[0]
-                return cut
-    is_traced = bonds[0] <= _LARGEST_TRACED
-    for lane in range(LANES):
-        out[lane] = 0 if is_traced else np.nan
-    for entry in range(0, size * is_traced, 2):  # two at a time, which share the loading of the bra
-        own = both[: min(2, size)]
-        for i in range(len(own)):
-            _set_unit(own[i], size, entry + i)
-        for site in range(sites):
-            _advance(own, pair, site, scratch)
-        for i in range(len(own)):
-            for lane in range(LANES):
-                out[lane] += complex(own[i, entry + i, 0, lane], own[i, entry + i, 1, lane])
-    return 0
-
-
-@_compiled
+@compiled
 def overlaps(
     out: np.ndarray,
+    cuts: np.ndarray,
+    settled: np.ndarray,
     kets: np.ndarray,
     bras: np.ndarray,
     chosen: np.ndarray,
@@ -213,72 +165,116 @@ def overlaps(
     offsets: np.ndarray,
     random: np.ndarray,
     space: np.ndarray,
-) -> bool:
-    """Write the overlaps with the `chosen` bras to (bras, lanes). Says if a ring was cut short."""
-    is_unrolled = False
+) -> None:
+    """Write the overlaps with the `chosen` bras to `out`, which is (bras, lanes).
+
+    `cuts` gets the cut at which each ring forgot its start, and `settled` the environment there, if
+    it has a row for each bra. A ring that never forgot has the cut 0, and is left to `traces`.
+    """
+    sites, size, both, scratch = len(bonds) - 1, bonds[0] ** 2, space[:2], space[2:]
     for row in range(len(chosen)):
-        pair = kets, bras[chosen[row]], bonds, offsets
-        is_unrolled |= _overlap(out[row], pair, random, space[:2], space[2:]) > 0
-    return is_unrolled
+        pair, cut = (kets, bras[chosen[row]], bonds, offsets), 0
+        _copy(both[0], random[0], size, 1.0)
+        _copy(both[1], random[1], size, 1.0)
+        for end in range(_CHECKED_EVERY, (sites + 1) * (size > 1), _CHECKED_EVERY):
+            _advance(both, pair, end - _CHECKED_EVERY, end, scratch)
+            if _are_parallel(both[0], both[1], bonds[end] ** 2):
+                cut = end
+                break
+        cuts[row] = cut
+        if cut or size == 1:
+            start = settled[row % len(settled)]
+            _copy(start, both[0], bonds[cut] ** 2, 1.0)
+            _advance(both[:1], pair, cut, cut + sites, scratch)
+            for lane in range(out.shape[1]):
+                out[row, lane] = _share(start, both[0], bonds[cut] ** 2, lane)[0]
 
 
-@_compiled
+@compiled
+def traces(
+    out: np.ndarray,
+    kets: np.ndarray,
+    bras: np.ndarray,
+    chosen: np.ndarray,
+    bonds: np.ndarray,
+    offsets: np.ndarray,
+    space: np.ndarray,
+) -> None:
+    """Add exact overlaps of rings to (bras, lanes), for two or more sites of several qubits.
+
+    Each site maps environments by a "transfer matrix", and the overlap is their product's trace.
+    """
+    conjugate, transfer, size, last = space[0], space[1], bonds[0] ** 2, len(bonds) - 2
+    for row in range(len(chosen)):
+        for site in range(last + 1):
+            left, right, start = bonds[site], bonds[site + 1], offsets[site]
+            length = (offsets[site + 1] - start) // left  # of a tensor's row
+            earlier, product = space[2 + site % 2], space[3 - site % 2]
+            _load_bra(conjugate, bras[chosen[row]], start, offsets[site + 1])
+            for i in range(left * left):
+                block = (transfer if site else product)[i * right * right :]
+                ket, bra = kets[start + i // left * length :], conjugate[i % left * length :]
+                sizes = right, right, length // right
+                _multiply(block, ket, bra, sizes, (_ONE, right), (_ONE, right))
+            before, after = left * left, right * right
+            if 0 < site < last:
+                _multiply(
+                    product, earlier, transfer, (size, after, before), (before, _ONE), (_ONE, after)
+                )
+            for i in range(size * (site == last)):  # only the diagonal of the last product
+                sizes = _ONE, _ONE, before
+                _multiply(
+                    product, earlier[i * before :], transfer[i:], sizes, (_ONE, _ONE), (_ONE, after)
+                )
+                for lane in range(out.shape[1]):
+                    out[row, lane] += complex(product[0, 0, lane], product[0, 1, lane])
+
+
+@compiled
 def add_slopes(
     out: np.ndarray,
-    found: np.ndarray,
-    weights: np.ndarray,
+    factors: np.ndarray,
+    cuts: np.ndarray,
+    settled: np.ndarray,
     kets: np.ndarray,
     bras: np.ndarray,
     bonds: np.ndarray,
     offsets: np.ndarray,
-    random: np.ndarray,
     space: np.ndarray,
 ) -> None:
-    """Add to `out` the sum over bras of weight * conj(overlap) * its derivative by the kets."""
-    sites = len(bonds) - 1
-    left, right, scratch, earlier = space[0], space[1], space[2:4], space[4:]
+    """Add to `out` the derivative of each bra's overlap by the kets, times its factor.
+
+    A ring with a cut is taken between its two eigenvectors. So its derivative comes multiplied by
+    its overlap and by the squared norm of its `settled` environment, which `factors` must undo.
+    """
+    sites, left, right, scratch, earlier = len(bonds) - 1, space[0], space[1], space[2:4], space[4:]
     for row in range(len(bras)):
-        pair = kets, bras[row], bonds, offsets
-        cut = _overlap(found, pair, random, space[:2], scratch)
+        pair, cut = (kets, bras[row], bonds, offsets), cuts[row]
         size = bonds[cut] ** 2
-        # An unrolled ring is one term, between its own two eigenvectors. A trace has one an entry.
         for entry in range(1 if cut else size):
             if cut:
-                _copy(left, right, size, 1.0)
+                _copy(left, settled[row], size, 1.0)
                 _copy(right, left, size, -1.0)
                 for site in range(cut + sites - 1, cut - 1, -1):
                     _retreat(right, pair, site % sites, scratch)
             else:
                 _set_unit(left, size, entry)
                 _set_unit(right, size, entry)
-            for lane in range(LANES):
-                factor = weights[row, lane] * found[lane].conjugate()
-                if cut:  # the eigenvectors' product is the overlap times the left one's square
-                    inverse = found[lane].conjugate() * (1 / (abs(found[lane]) ** 2 + _TINY))
-                    factor *= inverse * (1 / _share(left, left, size, lane)[1])
-                for i in range(size):
-                    scaled = factor * complex(right[i, 0, lane], right[i, 1, lane])
-                    right[i, 0, lane], right[i, 1, lane] = scaled.real, scaled.imag
+            _multiply(
+                scratch[0], right, factors[row], (size, _ONE, _ONE), (_ONE, _ONE), (_ONE, _ONE)
+            )
+            _copy(right, scratch[0], size, 1.0)
             for site in range(cut, cut + sites):
                 _copy(earlier[site % sites], left, bonds[site % sites] ** 2, 1.0)
-                _advance(space[:1], pair, site % sites, scratch)
+                _advance(space[:1], pair, site, site + 1, scratch)
             for later in range(cut + sites - 1, cut - 1, -1):
                 site = later % sites
                 _retreat(right, pair, site, scratch)
                 rows, columns = bonds[site], 2 * bonds[site + 1]
-                _multiply(
-                    scratch[0],
-                    earlier[site],
-                    scratch[1],
-                    rows,
-                    columns,
-                    rows,
-                    rows,
-                    _ONE,
-                    _ONE,
-                    columns,
-                )
+                steps = (rows, _ONE), (_ONE, columns)
+                _multiply(scratch[0], earlier[site], scratch[1], (rows, columns, rows), *steps)
+                total, slope = out[offsets[site] :], scratch[0]
                 for i in range(rows * columns):
                     for lane in range(LANES):
-                        slope = complex(scratch[0, i, 0, lane], scratch[0, i, 1, lane])
-                        out[offsets[site] + i, lane] += slope
+                        total[i, 0, lane] += slope[i, 0, lane]
+                        total[i, 1, lane] += slope[i, 1, lane]

@@ -1,5 +1,7 @@
 """The chains of many points, with their fidelities, gradients and outcomes."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -8,12 +10,15 @@ from qkfail.circuits import Template
 from qkfail.errors import TooLargeError
 from qkfail.memory import blocks
 from qkfail.simulation.chains import loops
-from qkfail.simulation.chains.layout import layout_of
+from qkfail.simulation.chains.layout import WARM_UP, Layout, layout_of
 from qkfail.simulation.chains.loops import LANES
 from qkfail.simulation.chains.tensors import pull_back, tensors_of
 from qkfail.simulation.threads import in_parallel
 
 _NUMBERS_AT_ONCE = 2**17  # of the tensors that are built together, so that they stay in the cache
+_BRAS_AT_ONCE, _TINY = 32, 1e-200
+_LARGEST_TRACED = 16  # bond; the trace of a larger ring would take seconds for each pair
+_JOINED_QUBITS = 4  # their transfer matrix then costs as much as one product of such matrices
 _ALIGNMENT = 64  # bytes; vectors that straddle two cache lines load at half the speed
 
 
@@ -30,7 +35,7 @@ class Chains:
 
         in_parallel(build, blocks(len(values), max(_NUMBERS_AT_ONCE // self._numbers, LANES)))
         random = np.random.default_rng(0).normal(size=(2, self._layout.bonds[0] ** 2, 2, 1))
-        self._shape = self._layout.bonds, self._layout.offsets, random.repeat(LANES, axis=3)
+        self._random = random.repeat(LANES, axis=3)
 
     def __len__(self) -> int:
         return len(self.tensors)
@@ -68,7 +73,7 @@ class Chains:
         """The gradient of the sum of `by_fidelity` times the fidelities, by these rows' values."""
 
         def slopes(rows: slice) -> np.ndarray:
-            return self._slopes(rows, by_fidelity[rows], others.tensors)
+            return self._slopes(rows, by_fidelity[rows], others, range(len(others)))
 
         def gradient(part: slice) -> np.ndarray:
             rows = range(len(self))[part]
@@ -85,7 +90,7 @@ class Chains:
         def chances(row: int) -> np.ndarray:
             # A state's overlap with itself is linear in each ket tensor, so its slope splits it.
             own = slice(row, row + 1)
-            shares = self._slopes(own, np.ones((1, 1)), self.tensors[own])[:, 0] * self.tensors[row]
+            shares = self._slopes(own, np.ones((1, 1)), self, [row])[:, 0] * self.tensors[row]
             return np.add.reduceat(shares.real * is_one, starts)[self._layout.site_of]
 
         return np.array(in_parallel(chances, range(len(self)))).clip(0, 1)
@@ -96,9 +101,9 @@ class Chains:
         circle = np.exp(-2j * np.pi * np.arange(size // 2 + 1) / size)[:, None]
 
         def chances(row: int) -> np.ndarray:
-            kets = np.where(is_one, circle, 1) * self.tensors[row]
-            means = [self._overlaps(kets[part], self, [row]) for part in blocks(len(kets), LANES)]
-            return np.fft.irfft(np.hstack(means)[0], size)
+            kets, own = np.where(is_one, circle, 1) * self.tensors[row], np.array([row])
+            means = [self._overlaps(kets[part], self, own)[0] for part in blocks(len(kets), LANES)]
+            return np.fft.irfft(np.hstack(means)[0, : len(kets)], size)
 
         return np.array(in_parallel(chances, range(len(self)))).clip(0, 1)
 
@@ -108,39 +113,77 @@ class Chains:
         return np.concatenate([np.tile(np.repeat([False, True], b), a) for a, b in pairwise(bonds)])
 
     def _with(self, kets: np.ndarray, bras: "Chains", chosen: np.ndarray) -> np.ndarray:
-        return np.abs(self._overlaps(kets, bras, chosen)) ** 2
+        return np.abs(self._overlaps(kets, bras, chosen)[0][:, : len(kets)]) ** 2
 
     def _overlaps(
-        self, kets: np.ndarray, bras: "Chains", chosen: np.ndarray | list[int]
-    ) -> np.ndarray:
-        """(chosen bras, kets), for no more kets than there are lanes."""
-        found = np.empty((len(chosen), LANES), complex)
-        states = _in_lanes(kets), bras.tensors, np.asarray(chosen, np.int64)
-        if loops.overlaps(found, *states, *self._shape, self._space(4)):
-            self.error = 2 * loops.TOLERANCE * self._layout.bonds[0]
-        return self._checked(found[:, : len(kets)])
+        self, kets: np.ndarray, bras: "Chains", chosen: np.ndarray, keeps_all: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The results of `loops.overlaps`. Only with `keeps_all` has the last one every bra."""
+        layout, settled = self._layout, self._space(len(chosen) if keeps_all else 1)
+        found, cuts = np.zeros((len(chosen), LANES), complex), np.zeros(len(chosen), np.int64)
+        is_ring = layout.bonds[0] > 1
+        if not is_ring or len(layout.cuts) >= WARM_UP:
+            states, shape = (_in_lanes(kets), bras.tensors, chosen), (layout.bonds, layout.offsets)
+            loops.overlaps(found, cuts, settled, *states, *shape, self._random, self._space(4))
+        if cuts.any():
+            self.error = 2 * loops.TOLERANCE * float(layout.bonds[0])
+        if is_ring and not cuts.all():
+            found[cuts == 0] = self._traces(kets, bras, chosen[cuts == 0])
+        return found, cuts, settled
 
-    def _slopes(self, rows: slice, weights: np.ndarray, bras: np.ndarray) -> np.ndarray:
-        kets, found = self.tensors[rows], np.zeros((self._numbers, LANES), complex)
-        padded = np.zeros((len(bras), LANES))
-        padded[:, : len(kets)] = weights.T
-        space = self._space(4 + len(self._layout.cuts))
-        loops.add_slopes(
-            found, np.empty(LANES, complex), padded, _in_lanes(kets), bras, *self._shape, space
-        )
-        return self._checked(found[:, : len(kets)])
+    def _traces(self, kets: np.ndarray, bras: "Chains", chosen: np.ndarray) -> np.ndarray:
+        if (bond := self._layout.bonds[0]) > _LARGEST_TRACED:
+            raise TooLargeError(
+                f"this circuit is too entangled to simulate: it is a ring with a bond of {bond}, "
+                "and its qubits are correlated all the way round",
+                "use fewer layers, or leave out the gates that close the ring",
+            )
+        own, bonds, offsets = _joined(kets, self._layout)
+        size = max(bonds.max() ** 4, np.diff(offsets).max())
+        found, space = np.zeros((len(chosen), LANES), complex), _aligned(4, size, 2, LANES)
+        loops.traces(found, _in_lanes(own), bras._joined, chosen, bonds, offsets, space)
+        return found
+
+    @cached_property
+    def _joined(self) -> np.ndarray:
+        return _joined(self.tensors, self._layout)[0]
+
+    def _slopes(
+        self, rows: slice, weights: np.ndarray, bras: "Chains", chosen: Sequence[int]
+    ) -> np.ndarray:
+        """(numbers, rows): the sum over bras of weight * conj(overlap) * its derivative."""
+        layout, count = self._layout, len(weights)
+        kets, total = _in_lanes(self.tensors[rows]), _aligned(self._numbers, 2, LANES)
+        space = self._space(4 + len(layout.cuts))
+        for part in blocks(len(chosen), _BRAS_AT_ONCE):
+            some = np.array(chosen[part])
+            found, cuts, settled = self._overlaps(self.tensors[rows], bras, some, keeps_all=True)
+            scale = np.where(cuts[:, None], found * np.square(settled).sum(axis=(1, 2)), 1)
+            ratio = np.divide(found.conj(), scale, np.zeros_like(found), where=abs(scale) > _TINY)
+            factors = _in_lanes(weights[:, part] * ratio.T[:count])[:, None]
+            shape = layout.bonds, layout.offsets
+            loops.add_slopes(total, factors, cuts, settled, kets, bras.tensors[some], *shape, space)
+        return (total[:, 0] + 1j * total[:, 1])[:, :count]
 
     def _space(self, count: int) -> np.ndarray:
         return _aligned(count, 2 * self._layout.bonds.max() ** 2, 2, LANES)
 
-    def _checked(self, found: np.ndarray) -> np.ndarray:
-        if np.isnan(found).any():
-            raise TooLargeError(
-                f"this circuit is too entangled to simulate: it is a ring with a bond of "
-                f"{self._layout.bonds[0]}, and its qubits are correlated all the way round",
-                "use fewer layers, or leave out the gates that close the ring",
+
+def _joined(tensors: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The tensors of the same states with several qubits to a site, and its bonds and offsets."""
+    width, count, joined = len(layout.cuts), len(tensors), []
+    groups = np.array_split(range(width), max(-(-width // _JOINED_QUBITS), 2))
+    for first, *later in groups:
+        product = tensors[:, layout.offsets[first] : layout.offsets[first + 1]]
+        for site in later:
+            own, bond = (
+                tensors[:, layout.offsets[site] : layout.offsets[site + 1]],
+                layout.bonds[site],
             )
-        return found
+            product = product.reshape(count, -1, bond) @ own.reshape(count, bond, -1)
+        joined.append(product.reshape(count, -1))
+    bonds = layout.bonds[[*(group[0] for group in groups), width]]
+    return np.hstack(joined), bonds, np.cumsum([0, *(each.shape[1] for each in joined)])
 
 
 def _in_lanes(tensors: np.ndarray) -> np.ndarray:
