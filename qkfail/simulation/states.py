@@ -11,6 +11,7 @@ from qkfail.memory import blocks, require_memory
 from qkfail.simulation.arrays import CPU, Place
 from qkfail.simulation.compiler import compile_template
 from qkfail.simulation.steps import Phases, Step, angles_of, multiply, unit_phasors
+from qkfail.simulation.wide.halves import has_small_halves, joined_states
 from qkfail.simulation.wide.products import multiplied_states
 from qkfail.simulation.wide.sweeps import swept_states
 
@@ -46,7 +47,9 @@ class Simulation:
         rows, self._varies = angles_of(template).rows(values)
         self._angles = place.xp.asarray(rows)
         self._diagonals: dict[int, np.ndarray] = {}
-        if width >= _SWEPT and place.is_cpu:
+        if place.is_cpu and has_small_halves(template):
+            self.states = joined_states(template, values)
+        elif width >= _SWEPT and place.is_cpu:
             self.states = swept_states(template, values)
         elif width >= _WIDE:
             self.states = multiplied_states(template, values, place)
