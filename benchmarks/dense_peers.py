@@ -1,6 +1,6 @@
 """The fastest ways known to whole states through qsim and TensorCircuit-NG."""
 
-from functools import partial, reduce
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,8 @@ tc.set_dtype("complex128")
 _AMPLITUDES_AT_ONCE = 2**16  # JAX is fastest with a batch that stays in the cache
 
 
-def qsim_routes(X, embedding):
+def qsim_states(X, embedding, fused):
     """Single precision, through qsim's own binding: Cirq's objects cost more than the states."""
-    return [partial(_qsim_states, X, embedding, fused) for fused in (2, 3, 4)]
-
-
-def _qsim_states(X, embedding, fused):
     qsim, width = qsimcirq.qsim, embedding.width
     options = qsimcirq.QSimOptions(max_fused_gate_size=fused).as_dict()
     turns, couplers, phases = layers_of(embedding, X)
@@ -40,7 +36,7 @@ def _qsim_states(X, embedding, fused):
     return states
 
 
-def tensorcircuit_routes(X, embedding):
+def tensorcircuit_route(X, embedding):
     """Jitted: as one network, which suits HE2's ring, or with a layer's phases as one vector."""
     couplers = layers_of(embedding, X[:1]).couplers
     state = _as_network if embedding.theta.size else _with_phase_vector
@@ -54,7 +50,7 @@ def tensorcircuit_routes(X, embedding):
         turns, _, phases = layers_of(embedding, X)
         return np.asarray(states(turns, phases))
 
-    return [route]
+    return route
 
 
 def _as_network(couplers, turns, phases):

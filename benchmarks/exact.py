@@ -1,6 +1,6 @@
-"""Exact kernels and alignment beside PennyLane and Aer: `python benchmarks/exact.py`."""
+"""Exact kernels and alignment beside the peers: `python benchmarks/exact.py`."""
 
-from timing import measure  # isort: skip
+from timing import measure_cpu  # isort: skip
 
 import numpy as np
 import peers
@@ -12,12 +12,12 @@ from qkfail import HE2, QuantumKernel, align, alignment_gradient
 
 def compare(task, target, ours, rivals, *, cold=False, same_answer=True):
     """Print a row for each route. `cold` compares first calls, with compilation on both sides."""
-    our_first, our_best, expected = measure(ours, repeats=9)
+    our_first, our_best, expected = measure_cpu(ours, repeats=9)
     print(f"| {task} | qkfail | {our_first:.3f} | {our_best:.3f} | | |", flush=True)
-    for name, route in rivals.items():
-        first, best, answer = measure(route, repeats=3)
+    for name, route in rivals:
+        first, best, answer = measure_cpu(route, repeats=3)
         if same_answer:
-            np.testing.assert_allclose(answer, expected, atol=1e-10)
+            peers.check(name, answer, expected)
         ratio = first / our_first if cold else best / our_best
         print(f"| | {name} | {first:.3f} | {best:.3f} | {ratio:.1f}x | {target}x |", flush=True)
 
@@ -36,7 +36,7 @@ def main():
         "500 steps of batch 5, 6 qubits (first calls)",
         20,
         lambda: align(kernel, X, y, steps=500, batch_size=5, parameters=["theta"]),
-        {"PennyLane, jitted step": peers.pennylane_training(X, y, theta, 500, 5)},
+        [("PennyLane, jitted step", peers.pennylane_training(X, y, theta, 500, 5))],
         cold=True,
         same_answer=False,
     )
@@ -44,7 +44,7 @@ def main():
         "Alignment and gradient, 1568 points",
         2,
         lambda: alignment_gradient(kernel, X, y, method="adjoint"),
-        {"PennyLane, jitted": peers.pennylane_gradient(X, y, theta)},
+        [("PennyLane, jitted", peers.pennylane_gradient(X, y, theta))],
     )
     for width, count, target in ((6, 1568, 3), (12, 500, 6)):
         embedding, points = HE2(width, 3), X[:count]
@@ -53,7 +53,7 @@ def main():
             f"Gram, {width} qubits, {count} points",
             target,
             lambda embedding=embedding, points=points: QuantumKernel(embedding)(points),
-            {name: lambda route=route: peers.gram_of(route()) for name, route in routes.items()},
+            [(name, lambda route=route: peers.gram_of(route())) for name, route in routes],
         )
 
 

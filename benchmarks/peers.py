@@ -1,5 +1,6 @@
 """The peers' fastest routes: each state is prepared once, and one matrix product follows."""
 
+from functools import partial
 from itertools import combinations
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pennylane as qml
+from dense_peers import qsim_states, tensorcircuit_route
 from qiskit_aer import AerSimulator
 
 jax.config.update("jax_enable_x64", True)
@@ -57,19 +59,24 @@ def squared(overlaps):
 
 
 def state_routes(X, embedding):
-    """By name, a function for each way to all the states. Each makes what it can reuse now."""
+    """(Peer, function) for each way to all the states. Each makes what it can reuse now."""
     template, width = embedding.template(X.shape[1]), embedding.width
     gates, theta = _in_pennylane(embedding)
     lightning = state_node(width, None, gates, "lightning.qubit")
-    routes = {
-        "Aer": _aer_states(X, template, embedding.theta),
-        "Lightning": lambda: lightning(X, theta),
-    }
+    yield "Aer", _aer_states(X, template, embedding.theta)
+    yield "PennyLane", lambda: lightning(X, theta)
     if width <= _WIDEST_FOR_JAX:
         broadcast, jitted = state_node(width, None, gates), jax.jit(state_node(width, "jax", gates))
-        routes["Broadcast PennyLane"] = lambda: broadcast(X, theta)
-        routes["Jitted PennyLane"] = lambda: np.asarray(jitted(X, theta))
-    return routes
+        yield "PennyLane", lambda: broadcast(X, theta)
+        yield "PennyLane", lambda: np.asarray(jitted(X, theta))
+    yield "TensorCircuit-NG", tensorcircuit_route(X, embedding)
+    for fused in 2, 3, 4:
+        yield "qsim", partial(qsim_states, X, embedding, fused)
+
+
+def check(peer, answer, expected):
+    """qsim works in single precision."""
+    np.testing.assert_allclose(answer, expected, atol=2e-4 if peer == "qsim" else 1e-10)
 
 
 def jitted_whole(X, embedding):

@@ -1,7 +1,9 @@
-"""Exact Gram matrices at every width, beside the peers and the bare product."""
+"""Exact Gram matrices on 2 to 20 qubits, beside every peer that gives whole states."""
 
-from timing import measure  # isort: skip
+from timing import as_lead, in_units, measure_cpu  # isort: skip
 
+from collections import defaultdict
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +11,12 @@ import peers
 
 from qkfail import HE2, IQP, QuantumKernel
 
-WIDTHS, COUNTS, DEPTH = range(2, 17), (200, 1500, 10_000), 3
-_MOST_WORK = 10_000**2 * 2**12  # a larger product takes the peers minutes
-_SAMPLE = 200  # points on which the peers' routes are compared, before the best runs on all
+WIDTHS, FEW, MANY, DEPTH = range(2, 21, 2), 200, 1500, 3
+DOUBLE = "Aer", "PennyLane", "TensorCircuit-NG"  # the peers in double precision
+TARGET_LEAD = 2  # over those; over qsim it is 1
+_WIDEST_FOR_MANY = 14
+_SAMPLED_AMPLITUDES, _FEWEST_SAMPLED = 2**21, 4  # the peers' states are scaled from a sample
+_LONGEST_PRODUCT = 2**16  # a product of longer states is scaled from this many amplitudes
 
 
 class Timed(NamedTuple):
@@ -19,45 +24,63 @@ class Timed(NamedTuple):
     width: int
     count: int
     seconds: float
-    lead: float
-    peer: str
-    share: float  # of the bare product's time
+    leads: dict[str, float]
 
-
-def time_width(family, width, counts=COUNTS, depth=DEPTH):
-    kernel = QuantumKernel(embedding := family(width, depth))
-    points = np.random.default_rng(width).uniform(0, np.pi, (max(counts), min(width, 3)))
-    sample = {n: measure(r)[1] for n, r in peers.state_routes(points[:_SAMPLE], embedding).items()}
-    contenders = [name for name in sample if sample[name] < 2 * min(sample.values())]
-    for count in counts:
-        if count**2 * 2**width <= _MOST_WORK:
-            ours, theirs, peer, product = _time_size(kernel, points[:count], contenders)
-            yield Timed(family.__name__, width, count, ours, theirs / ours, peer, ours / product)
-
-
-def _time_size(kernel, X, contenders):
-    """Our seconds, the fastest peer's with its name, and the bare product's."""
-    repeats = 0 if len(X) ** 2 * 2**kernel.embedding.width > _MOST_WORK / 8 else 300
-    _, ours, gram = measure(lambda: kernel(X), repeats)
-    expected = gram[:100].copy()
-    del gram
-    routes, times = peers.state_routes(X, kernel.embedding), {}
-    for name in contenders:
-        _, times[name], states = measure(routes[name])
-    # Whichever route made the states, these three steps follow.
-    _, conjugation, bras = measure(states.conj)
-    _, product, overlaps = measure(lambda: bras @ states.T, repeats)
-    _, squaring, gram = measure(lambda: peers.squared(overlaps))
-    np.testing.assert_allclose(gram[:100], expected, atol=1e-10)
-    times = {name: time + conjugation + product + squaring for name, time in times.items()}
-    if len(X) <= _SAMPLE and kernel.embedding.width <= 5:
-        times["Jitted PennyLane, with the product"] = measure(
-            peers.jitted_whole(X, kernel.embedding)
-        )[1]
-    return ours, min(times.values()), min(times, key=times.get), product
+    @property
+    def lead_in_double(self):
+        return min(self.leads[peer] for peer in DOUBLE)
 
 
 def every_size():
     for width in WIDTHS:
         for family in HE2, IQP:
             yield from time_width(family, width)
+
+
+def time_width(family, width):
+    kernel = QuantumKernel(embedding := family(width, DEPTH))
+    # Within this range the entries stay far from zero, so that comparing them is a check.
+    points = np.random.default_rng(width).uniform(0, 2 / width**0.5, (MANY, min(width, 3)))
+    sample = points[: min(max(_SAMPLED_AMPLITUDES >> width, _FEWEST_SAMPLED), FEW)]
+    expected, each_state = kernel(sample), defaultdict(list)
+    for peer, route in peers.state_routes(sample, embedding):
+        _, seconds, states = measure_cpu(route, patience=0.3)
+        peers.check(peer, peers.gram_of(states), expected)
+        each_state[peer].append(seconds / len(sample))
+    for count in (FEW, MANY)[: 1 + (width <= _WIDEST_FOR_MANY)]:
+        X = points[:count]
+        ours = measure_cpu(lambda X=X: kernel(X), patience=1 if width < 20 else 6)[1]
+        theirs = {
+            peer: count * min(times) + _product_seconds(count, width, peer == "qsim")
+            for peer, times in each_state.items()
+        }
+        if count == FEW and width <= 5:
+            whole = measure_cpu(peers.jitted_whole(X, embedding))[1]
+            theirs["PennyLane"] = min(theirs["PennyLane"], whole)
+        yield Timed(family.__name__, width, count, ours, {p: t / ours for p, t in theirs.items()})
+
+
+@cache
+def _product_seconds(count, width, is_single):
+    """What follows the states, whichever peer made them."""
+    length = min(2**width, _LONGEST_PRODUCT)
+    floats = np.random.default_rng(0).random((count, 2 * length), "f" if is_single else "d")
+    states = floats.view("F" if is_single else "D")
+    return measure_cpu(lambda: peers.gram_of(states), patience=1)[1] * 2**width / length
+
+
+def table(results):
+    cells = {(r.family, r.width, r.count): r for r in results}
+    names = "Circuit", f"{FEW} points", *DOUBLE, "qsim", f"{MANY:,} points", "Best double", "qsim"
+    yield f"| {' | '.join(names)} |"
+    yield "|---" * len(names) + "|"
+    for family, width in sorted({key[:2] for key in cells}):
+        few, many = cells[family, width, FEW], cells.get((family, width, MANY))
+        row = [f"{family}({width}, {DEPTH})", *_cells(few, [few.leads[peer] for peer in DOUBLE])]
+        row += _cells(many, [many.lead_in_double]) if many else [""] * 3
+        yield f"| {' | '.join(row)} |"
+
+
+def _cells(result, leads):
+    in_double = (as_lead(lead, TARGET_LEAD) for lead in leads)
+    return [in_units(result.seconds), *in_double, as_lead(result.leads["qsim"], 1)]

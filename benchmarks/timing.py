@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 
 os.environ.update(
     OMP_NUM_THREADS="1",
@@ -32,3 +33,18 @@ def measure(
         answer = route()
         seconds.append(clock() - start)
     return seconds[0], min(seconds[1:], default=seconds[0]), answer
+
+
+measure_cpu = partial(measure, clock=time.process_time)  # which a busy machine disturbs less
+
+
+def in_units(seconds: float) -> str:
+    amount, unit = (1e3 * seconds, "ms") if seconds < 0.1 else (seconds, "s")
+    return f"{float(f'{amount:.2g}'):,g} {unit}"
+
+
+def as_lead(ratio: float, target: float) -> str:
+    """A peer's time over ours, in bold where it misses the target."""
+    digits = 3 if target * 0.95 < ratio < target else 2  # so that no miss is rounded up to a hit
+    text = f"{float(f'{ratio:.{digits}g}'):,g}x"
+    return text if ratio >= target else f"**{text}**"
