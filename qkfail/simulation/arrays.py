@@ -35,10 +35,9 @@ class Place:
     def is_cpu(self) -> bool:
         return self.xp is np
 
-    @property
-    def threads(self) -> int:
-        """How many items `each` works on at once."""
-        return thread_count() if self.is_cpu else 1
+    def threads_for(self, count: int) -> int:
+        """How many of `count` items `each` works on at once."""
+        return min(count, thread_count()) if count > 1 and self.is_cpu else 1
 
     def each(self, function: Callable[[Any], _Result], items: Iterable[Any]) -> list[_Result]:
         """`function` of each item, on the CPU's threads. A GPU shares out each call by itself."""

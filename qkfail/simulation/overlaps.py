@@ -41,6 +41,8 @@ def fidelities(left: np.ndarray, right: np.ndarray | None = None, place: Place =
         return tile_of(partial(_summed, *both, place), columns is None)
 
     if height <= side and height * width <= side**2:
+        if _SHORTEST_FOR_THREE <= length <= place.chunk_amplitudes:
+            return place.each(partial(tile, left), [right])[0]  # BLAS's threads would change bits
         return tile(left, right)
 
     def fill(share: slice) -> None:
@@ -96,7 +98,7 @@ def fidelity_costates(
 def scratch_bytes(count: int, length: int, place: Place) -> int:
     """The most that `fidelities` takes beside the states and the matrix."""
     rows = min(count, place.overlap_rows[1])
-    threads = min(place.threads, 1 + count**2 * length // _SHARE)
+    threads = place.threads_for(1 + count**2 * length // _SHARE)
     return threads * 8 * rows * (7 * rows + 6 * min(length, place.chunk_amplitudes))
 
 
@@ -188,14 +190,16 @@ def _summed(
     """
     chunk, length = place.chunk_amplitudes, left.shape[1]
     if length <= chunk:
-        return place.each(lambda rows: term(rows, right), [left])[0]
+        return term(left, right)
 
     def total(share: slice) -> np.ndarray:
         parts = blocks(share.stop, chunk, share.start)
         return reduce(iadd, (term(left[:, part], right[:, part]) for part in parts))
 
     shares = blocks(length, chunk * max(_SHARE // (len(left) * len(right) * chunk), 1))
-    waves = blocks(len(shares), place.threads)  # so that only one wave's totals are held
+    waves = blocks(
+        len(shares), place.threads_for(len(shares))
+    )  # so that only one wave's totals are held
     return reduce(iadd, (each for wave in waves for each in place.each(total, shares[wave])))
 
 

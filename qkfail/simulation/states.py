@@ -117,9 +117,9 @@ class Simulation:
 
 def working_bytes(width: int, count: int, place: Place) -> int:
     """What simulating takes beside the finished states."""
-    return (
-        state_bytes(width) * _WORKING_TILES * min(count, place.threads * _tile_points(width, place))
-    )
+    size = _tile_points(width, place)
+    held = min(count, size * place.threads_for(-(-count // size)))
+    return state_bytes(width) * _WORKING_TILES * held
 
 
 def state_bytes(width: int) -> int:
