@@ -76,6 +76,19 @@ class Channel:
                     angles.append(part)
         self._angles = Expressions(angles, half.parameters)
 
+    @property
+    def couplers(self) -> set[tuple[int, ...]]:
+        return {block.qubits for block in self._blocks if len(block.qubits) == 2}
+
+    def blocks(
+        self, values: np.ndarray, backwards: bool = False
+    ) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+        """Each block's qubits, and its matrix for each row or for all. Effects run backwards."""
+        angles = self._angles(values)
+        for block in self._blocks[::-1] if backwards else self._blocks:
+            matrices = block.matrices(angles)
+            yield block.qubits, matrices.mT if backwards else matrices
+
     def states(self, values: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
         """The noisy state of each row, from its `start` or else from |0>: (rows, 4^width)."""
         if start is None:

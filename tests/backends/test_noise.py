@@ -225,9 +225,9 @@ def test_aer_runs_a_simulators_own_noise_model_and_emulator_says_so():
         estimate(Product(1), Aer(device, noise_scale=2), points)
 
 
-def test_emulator_names_aer_for_a_wide_circuit():
+def test_emulator_names_aer_where_it_would_need_every_bit_string():
     with pytest.raises(TooLargeError, match="the Aer backend"):
-        estimate(HE2(18, 1), Emulator("fez"))
+        estimate(HE2(18, 1), Emulator("fez", readout="m3"))
 
 
 @pytest.mark.parametrize("kind", [Emulator, Aer])

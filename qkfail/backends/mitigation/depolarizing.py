@@ -3,6 +3,7 @@
 The model is measured = s * true + (1 - s) / 2^width, where s is the share of the signal left.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from qkfail.errors import InputError
 
 METHODS = ("single", "average", "split", None)
 _SIGMAS = 3
+_NO_HITS = 0.1  # of pure noise, in all of a diagonal's shots
 _ENOUGH_POINTS = 8  # fewer may just lie close together
 # A noise study stores this cause as a row's reason, so the figures go with the remedy.
 _NO_SIGNAL = "no signal is left on the diagonal"
@@ -40,12 +42,30 @@ def signal_of(diagonal: Result, width: int, method: str) -> Signal:
         scatter = mean.var(ddof=1) if len(mean) > 2 else 0  # points differ in their signal too
         mean, variance, shots = mean.mean(), max(variance.mean(), scatter) / len(mean), shots.sum()
     floor = 2.0**-width
+    # On many qubits, noise never reads all zeros. A few hits then pass for a signal, but are too
+    # few to divide by.
+    is_faint = (floor * shots < _NO_HITS) & (mean < np.minimum(_SIGMAS * np.sqrt(variance), 1))
+    if np.any(is_faint & (shots > 0)):
+        raise InputError(_NO_SIGNAL, _why_faint(diagonal, np.mean(shots), np.mean(variance)))
     if not np.all(has_signal(mean, shots, width)):
         raise InputError(
             _NO_SIGNAL,
             f"it reads {np.min(mean):.3g}, and pure noise gives {floor:.3g}. You could {_REMEDY}",
         )
     return Signal(np.asarray((mean - floor) / (1 - floor)), np.asarray(variance / (1 - floor) ** 2))
+
+
+def _why_faint(diagonal: Result, shots: float, variance: float) -> str:
+    """All of the `diagonal` together may show a signal, and so the shots that each part lacks."""
+    mean, error = diagonal.mean.mean(), math.sqrt(diagonal.variance.mean() / diagonal.mean.size)
+    more = "far more shots"
+    if mean > _SIGMAS * error:
+        more = f"about {math.ceil(max(variance * (2 * _SIGMAS / mean) ** 2, 2)):,} times the shots"
+    return (
+        f"it reads {mean:.2g}, against a noise of {math.sqrt(variance):.2g} in its {shots:,.0f} "
+        f"shots. You could use {more}, a shallower or narrower circuit, or the projected or "
+        "bit-flips scheme, which keep the shots with errors"
+    )
 
 
 def has_signal(diagonal: np.ndarray, shots: np.ndarray, width: int) -> np.ndarray:

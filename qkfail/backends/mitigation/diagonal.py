@@ -75,7 +75,10 @@ class Correction:
         factor = np.interp(result.mean, FIDELITIES, bias[-1])
         if len(bias) > 1 and np.any(undone == 1):
             factor = np.where(undone == 1, np.interp(result.mean, FIDELITIES, bias[0]), factor)
-        return replace(result, bias=factor * np.abs(np.log(share * undone)))
+        left = factor * np.abs(np.log(share * undone))
+        if result.bias.any():  # the diagonal that was divided by has as much of it
+            left = np.hypot(left, result.bias * (1 + np.abs(result.mean)))
+        return replace(result, bias=left)
 
 
 class PatchRun(NamedTuple):

@@ -1,6 +1,7 @@
 """A device's noise, factorised, on one patch or in the packed plan of a real run."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,17 +18,28 @@ from qkfail.backends.simulators.base import Answers, Draw
 from qkfail.backends.simulators.factorised import BLOCK_ENTRIES, NoisyPatch, noisy_patch
 from qkfail.backends.simulators.noisy import DeviceSimulator
 from qkfail.backends.simulators.packing import PatchLoad, loads_of
+from qkfail.backends.simulators.wide import (
+    ALWAYS_DENSE,
+    NEVER_DENSE,
+    WidePatch,
+    accuracy_for,
+    is_cheaper_wide,
+    wide_patch,
+)
 from qkfail.checks import one_of, whole_number
 from qkfail.errors import InputError
-from qkfail.memory import require_memory
 from qkfail.simulation.arrays import place_of
 from qkfail.simulation.overlaps import renumbered
 
 _MOST_CHECKS = 48  # of a patch, from which its deconvolution is worked out
+_BYTES_PER_QUBIT = 2**14  # of a wide state, at the bond of three layers of HE2
 
 
 class Emulator(DeviceSimulator):
-    """A rehearsal of a device, with its noise and its corrections. For narrow circuits.
+    """A rehearsal of a device, with its noise and its corrections.
+
+    Shallow circuits on lines, rings and trees run at any width, as truncated tensor networks. What
+    truncation may have changed is part of each entry's bias.
 
     Parameters
     ----------
@@ -64,7 +76,7 @@ class Emulator(DeviceSimulator):
     copies : int, optional
         The most patches of that plan. By default as many as fit.
     gpu : bool, default False
-        Whether to compute the expectations on CuPy.
+        Whether to compute the expectations on CuPy. Tensor networks stay on the CPU.
 
     Examples
     --------
@@ -113,14 +125,8 @@ class Emulator(DeviceSimulator):
     def _description(self) -> str:
         return "a packed simulation" if self.packed else super()._description
 
-    def require_width(self, width: int) -> None:
-        super().require_width(width)
-        if not self.gpu:  # with the working space for the effects of the readout
-            needed = 8 * 4**width * (2 + 5 * (width + 3))
-            require_memory(needed, f"emulating {width} qubits", "use fewer, or the Aer backend")
-
     def bytes_per_point(self, width: int) -> int:
-        return 16 * 4**width
+        return 16 * 4**width if width <= ALWAYS_DENSE else _BYTES_PER_QUBIT * width
 
     def with_shots(self, shots: int) -> Backend:
         return super().with_shots(shots).set_params(packed=True)
@@ -139,7 +145,8 @@ class Emulator(DeviceSimulator):
 
     def _measure(self, job: Draw) -> Answers:
         self._require_factorisable(job.pairs)
-        self._room(job.pairs)  # so that a job too wide is refused before it is compiled
+        if self._needs_strings(job):
+            self._room(job.pairs)  # so that a job too wide is refused before it is compiled
         if self.packed:  # a pair's patch depends on its batch, so it is kept, as in a ledger
             return self._remembered(job, self._on_all_patches)
         return self._on_best_patch(job)
@@ -155,9 +162,9 @@ class Emulator(DeviceSimulator):
             parts = [np.stack([each.mean, each.variance, each.bias]) for each in results]
             slots = [load.slots[members] for load in loads for members in load.jobs]
         else:
-            parts = [
-                np.stack(self._uncorrected(x.job, x.patch, self._readout_of(x))) for x in loads
-            ]
+            raw = [self._uncorrected(x.job, x.patch, self._readout_of(x)) for x in loads]
+            count = max(map(len, raw))  # only some patches may have a bias
+            parts = [np.stack([*each, np.zeros_like(each[0])][:count]) for each in raw]
             slots = [load.slots for load in loads]
         order = np.argsort(np.concatenate(slots))[-len(job.pairs) :]  # the checks sort first
         return list(np.concatenate(parts, axis=1)[:, order])
@@ -186,6 +193,9 @@ class Emulator(DeviceSimulator):
         self, job: Draw, patch: Compiled, readout: Readout, weights: np.ndarray | None = None
     ) -> Answers:
         """In groups of the computed halves, where their states do not all fit."""
+        if self._is_wide(job, patch):
+            wide = wide_patch(patch, self.noise(len(patch.qubits)), accuracy_for(self._shots()))
+            return _sample_wide(job, wide, readout)
         noisy = self._noisy(patch)
         if (room := self._room(job.pairs)) == len(job.pairs.rows):
             return _sample_at_once(job, noisy, readout, weights)
@@ -193,6 +203,17 @@ class Emulator(DeviceSimulator):
         members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
         answers = [_sample_at_once(job.part(which), noisy, readout, weights) for which in members]
         return list(np.concatenate(answers, axis=1)[:, np.concatenate(members).argsort()])
+
+    def _needs_strings(self, job: Draw) -> bool:
+        """Whether it takes the chance of every bit string, which only whole Pauli vectors give."""
+        is_m3 = self.readout == "m3" and job.outcome == "zero" and bool(job.shots)
+        return is_m3 or job.outcome == "distribution"
+
+    def _is_wide(self, job: Draw, patch: Compiled) -> bool:
+        width = len(patch.qubits)
+        if self._needs_strings(job) or (self.gpu and width < NEVER_DENSE):
+            return False
+        return is_cheaper_wide(patch, self.noise(width))
 
     def _require_factorisable(self, pairs: Pairs) -> None:
         if self._device is None:
@@ -202,7 +223,7 @@ class Emulator(DeviceSimulator):
                 "Emulator cannot factorise a simulator's own noise model",
                 "use Aer, or pass the device that the model came from",
             )
-        super().require_width(pairs.circuit.width)
+        self.require_width(pairs.circuit.width)
 
     def _room(self, pairs: Pairs) -> int:
         """How many of the rows' noisy states can be held at once."""
@@ -213,7 +234,8 @@ class Emulator(DeviceSimulator):
             held,
             lambda states: (2 * states + 5 * effects) * size + 32 * BLOCK_ENTRIES,
             f"emulating {count:,} points on {width} qubits",
-            "use fewer qubits, or the Aer backend",
+            "use fewer qubits, or the Aer backend"
+            + ", or the exact readout" * (self.readout == "m3"),
         )
         return count if room == held else room
 
@@ -227,32 +249,63 @@ def rehearsal_of(device: Device, shots: int, readout: str | None, **options: Any
 def _sample_at_once(
     job: Draw, noisy: NoisyPatch, calibrated: Readout, weights: np.ndarray | None
 ) -> Answers:
-    pairs, rates = job.pairs, noisy.rates
+    pairs = job.pairs
     if job.outcome != "zero":
-        classes = tallies.classes_of(job.outcome, len(rates))
+        classes = tallies.classes_of(job.outcome, len(noisy.rates))
         return job.drawn(noisy.expectations(pairs, classes[None]), calibrated)
     if calibrated.method == "m3" and job.shots:
         return _sample_outcomes(job, noisy, calibrated)
 
-    scale = 1.0
     if weights is None:
-        weights = Readout(calibrated.method, rates).table[None]
-        # The calibration has shot noise too. To first order it scales all weights alike.
-        scale = (1 + (calibrated.rates - rates)[:, 0] / (1 - rates.sum(axis=1))).prod()
+        return _sample_products(job, noisy, calibrated)
     if job.shots is None:
         return noisy.moments(pairs, weights[:, None])[0], np.zeros(len(pairs))
     all_zero = np.broadcast_to(np.eye(1, weights.shape[1]), weights.shape)
     if np.array_equal(weights, all_zero):
-        hits = binomial(job.keys, job.shots, noisy.moments(pairs, all_zero[:, None])[0])
-        return calibrated.from_sums(hits, hits, job.shots, 1.0)
+        return _sample_products(job, noisy, replace(calibrated, method=None))
     moments = noisy.moments(pairs, np.stack([all_zero, weights, weights**2], axis=1))
     zero_weight = weights[pairs.second if len(weights) > 1 else 0, 0]
     total, squares = _sample_weights(job.keys, job.shots, zero_weight, *moments)
-    return calibrated.from_sums(scale * total, scale**2 * squares, job.shots, scale * zero_weight)
+    return calibrated.from_sums(total, squares, job.shots, zero_weight)
+
+
+def _sample_wide(job: Draw, noisy: WidePatch, calibrated: Readout) -> Answers:
+    if job.outcome == "zero":
+        return _sample_products(job, noisy, calibrated)
+    if job.outcome == "flips":
+        chances, error = noisy.flips(job.pairs)
+        mean, variance = job.drawn([(slice(None), chances)], calibrated)
+    else:
+        chances, error = noisy.marginals(job.pairs)
+        mean, variance = tallies.draw_qubits(chances, job.keys, job.shots, calibrated)
+        error = 2 * error  # of <Z>
+    return mean, variance, np.broadcast_to(error[:, None], mean.shape)
+
+
+def _sample_products(job: Draw, noisy: NoisyPatch | WidePatch, calibrated: Readout) -> Answers:
+    """All-zero chances under the readout's own weights, which are a product over the qubits."""
+    rates = noisy.rates
+    weights, all_zero = (Readout(method, rates).weights for method in (calibrated.method, None))
+    if job.shots is None:
+        (mean,), error = noisy.products(job.pairs, weights[None])
+        answers = mean, np.zeros(len(mean))
+    elif np.array_equal(weights, all_zero):
+        (chance,), error = noisy.products(job.pairs, all_zero[None])
+        hits = binomial(job.keys, job.shots, chance)
+        answers = calibrated.from_sums(hits, hits, job.shots, 1.0)
+    else:
+        wanted = np.stack([weights, all_zero, weights**2])
+        (mean, chance, square), error = noisy.products(job.pairs, wanted)
+        chance, zero = chance.clip(0, 1), math.prod(weights[::-1, 0])
+        total, squares = _sample_weights(job.keys, job.shots, zero, chance, mean, square)
+        # The calibration has shot noise too. To first order it scales all weights alike.
+        scale = (1 + (calibrated.rates - rates)[:, 0] / (1 - rates.sum(axis=1))).prod()
+        answers = calibrated.from_sums(scale * total, scale**2 * squares, job.shots, scale * zero)
+    return answers if error is None else (*answers, error)
 
 
 def _sample_weights(
-    keys: np.ndarray, shots: int, zero_weight: np.ndarray, *moments: np.ndarray
+    keys: np.ndarray, shots: int, zero_weight: np.ndarray | float, *moments: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sum of the shots' weights, and of their squares.
 

@@ -7,7 +7,7 @@ product, not N^2 / 2 simulations.
 
 import hashlib
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -30,17 +30,27 @@ _FEW = 20  # rows, as in a rehearsal of the bias, which must not displace a whol
 _latest: dict[str, tuple[object, np.ndarray]] = {}
 
 
+def channel_of(half: Template, steps: list[NativeGate | Fault], place: Place) -> Channel:
+    parts = [(s.qubits, s.transfer_matrix()) if isinstance(s, Fault) else s for s in steps]
+    return Channel(half, parts, place)
+
+
+def channels_of(patch: Compiled, noise: Noise, place: Place) -> list[Channel]:
+    halves = zip((patch.compute, patch.uncompute), noise.steps(patch), strict=True)
+    return [channel_of(half, steps, place) for half, steps in halves]
+
+
 class NoisyPatch:
     """Both halves of a circuit on some qubits of a device, with their noise and their readout."""
 
     def __init__(self, patch: Compiled, noise: Noise, place: Place) -> None:
-        def channel(half: Template, steps: list[NativeGate | Fault]) -> Channel:
-            parts = [(s.qubits, s.transfer_matrix()) if isinstance(s, Fault) else s for s in steps]
-            return Channel(half, parts, place)
-
-        halves = patch.compute, patch.uncompute
-        self._compute, self._uncompute = map(channel, halves, noise.steps(patch))
+        self._compute, self._uncompute = channels_of(patch, noise, place)
         self._place, self.rates = place, noise.readout_rates(patch.qubits)
+
+    def products(self, pairs: Pairs, weights: np.ndarray) -> tuple[np.ndarray, None]:
+        """(weights, pairs): the mean product of `weights[w, qubit, bit read]`. It has no error."""
+        tables = np.array([reduce(np.kron, own[::-1]) for own in weights])
+        return self.moments(pairs, tables[None]), None
 
     def diagonals(self, rows: np.ndarray) -> np.ndarray:
         """(rows, outcomes): the chance of each outcome of each row's circuit with itself."""

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from os import PathLike
 from typing import Any
 
@@ -262,23 +263,26 @@ class DeviceSimulator(ShotSimulator):
             correction = Correction.deconvolving(self._diagonal_shares(checks, patch), readout)
             weights = np.zeros((len(pairs.rows), 2 ** len(patch.qubits)))
             weights[rows] = correction.weights
-        own, entries = (self._result(each, patch, readout, weights) for each in (checks, job))
+        own = self._result(checks, patch, readout, weights)
         signal = signal_of(own, width := len(patch.qubits), "split").at(group)
+        entries = self._result(job, patch, readout, weights)
         result = correction.finish(entries, signal, width, bias, group)
         return result.mean, result.variance, result.bias
 
     def _uncorrected(self, job: Draw, patch: Compiled, readout: Readout) -> Answers:
         """Outcomes that no diagonal corrects. Unless they are wanted raw, marginals have a bias."""
-        mean, variance = self._sample(self._twirled(job, patch), patch, readout)
+        answers = self._sample(self._twirled(job, patch), patch, readout)
         if not (self.equalize and job.outcome == "marginals"):
-            return mean, variance
-        return mean, variance, np.full(mean.shape, self._bias(job.pairs, patch)[0, 0])
+            return answers
+        mean, variance, *truncated = answers
+        bias = np.full(mean.shape, self._bias(job.pairs, patch)[0, 0])
+        return mean, variance, reduce(np.hypot, truncated, bias)
 
     def _result(
         self, job: Draw, patch: Compiled, readout: Readout, weights: np.ndarray | None
     ) -> Result:
-        mean, variance = self._sample(job, patch, readout, weights)
-        return Result(mean, variance, np.broadcast_to(job.shots or 0, mean.shape))
+        mean, variance, *bias = self._sample(job, patch, readout, weights)
+        return Result(mean, variance, np.broadcast_to(job.shots or 0, mean.shape), *bias)
 
     def _equalizes(self, job: Draw) -> bool:
         return bool(self.equalize) and job.outcome == "zero" and self._device is not None

@@ -12,7 +12,7 @@ import numpy as np
 from qiskit import QuantumCircuit, transpile
 from qiskit.transpiler import CouplingMap
 
-from qkfail.backends.devices.placement import Shape
+from qkfail.backends.devices.placement import Shape, is_connected
 from qkfail.backends.devices.routing.layers import in_rounds, rewritten
 from qkfail.backends.devices.routing.walks import count_and_depth
 from qkfail.circuits import Template
@@ -20,6 +20,7 @@ from qkfail.circuits.gates import COMMUTES_WITH, Gate, to_circuit
 
 Length = tuple[int, int, int]  # two-qubit gates, their depth, and all gates that take time
 _TRIALS, _FIRST_TRIALS = 25, 5
+_WIDE = 64  # qubits
 # The router's later trials do not catch up with a walk that leads by both of these.
 _HOPELESS_RATIO, _HOPELESS_GAP = 1.4, 8
 _BASIS = "rz", "sx", "x", "cz"
@@ -98,8 +99,12 @@ def _attempts(template: Template, shape: Shape, trials: range) -> Iterator[Quant
     rng = np.random.default_rng(0)
     shuffled = (_shuffled(template.gates, rng) for _ in range(_TRIALS - 2))
     orders = islice(chain([template.gates], shuffled, [in_rounds(template.gates)]), trials.stop)
+    # The chip has been searched for these couplers, and a second search of a wide patch is slow.
+    own = tuple(couplers_of(template))
+    is_hopeless = is_connected(template.width, own) and not set(own) <= set(shape)
+    options = {"layout_method": "sabre"} if is_hopeless and template.width > _WIDE else {}
     return (
-        _lowered(template.width, gates, shape, seed)
+        _lowered(template.width, gates, shape, seed, **options)
         for seed, gates in enumerate(orders)
         if seed in trials
     )
