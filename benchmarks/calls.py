@@ -28,7 +28,9 @@ PYTHON = {
     "`PegasosSVC`": "PegasosSVC(he2).fit(X, y).predict(X + 0.01)",
     "`target_alignment`": "target_alignment(he2, X, y4, centered=True)",
     "`alignment_gradient`, adjoint": "alignment_gradient(he2, X, y, 'adjoint')",
-    "`alignment_gradient`, shifts": "alignment_gradient(QuantumKernel(HE2(3, 2)), X, y)",
+    "`alignment_gradient`, shifts": (
+        "alignment_gradient(QuantumKernel(HE2(3, 2)), X, y, 'parameter-shift')"
+    ),
     "`align`": "align(he2, X, y)",
     "`align`, 30 features, 4 classes": "align(broad, X30, y4)",
     "`combine`": "combine([he2, RBF()], X, y)",

@@ -11,6 +11,8 @@ MOST_QUBITS = 1000
 MOST_GATES = 10**6
 MOST_SHOTS = 10**12
 MOST_TEXT_BYTES = 10**7  # of a settings or circuit file
+WIDEST_NARROW = 16  # qubits; a wider circuit concentrates, and its states are not kept as vectors
+MAX_BOND = 64  # of a tensor network; a pair then takes a tenth of a millisecond for each qubit
 
 _STATES_FOR_ONE_POINT = 9  # with the working space
 _QASM_COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
@@ -32,6 +34,21 @@ def require_states(width: int, states: int = _STATES_FOR_ONE_POINT) -> None:
     """Refuse a width at which not even these few state vectors fit."""
     require_circuit(width)
     require_memory(16 * 2**width * states, f"simulating {width} qubits", "use fewer")
+
+
+def require_simulation(width: int, bond_bits: int, states: int = _STATES_FOR_ONE_POINT) -> None:
+    """Refuse a circuit that fits neither a tensor network nor these few state vectors."""
+    if bond_bits < MAX_BOND.bit_length():
+        return
+    try:
+        require_states(width, states)
+    except TooLargeError as refusal:
+        raise TooLargeError(
+            f"{refusal.cause}, and the circuit is too entangled for a tensor network: its gates "
+            f"need a bond of 2^{bond_bits} between two halves of its qubits, and the limit is "
+            f"{MAX_BOND}",
+            "use fewer qubits or layers, or gates between neighbouring qubits only",
+        ) from None
 
 
 def require_shots(shots: int) -> None:

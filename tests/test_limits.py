@@ -16,7 +16,17 @@ import psutil
 import pytest
 
 import qkfail
-from qkfail import HE2, RBF, KernelSVC, PegasosSVC, QuantumKernel, TooLargeError, limits, memory
+from qkfail import (
+    HE2,
+    IQP,
+    RBF,
+    KernelSVC,
+    PegasosSVC,
+    QuantumKernel,
+    TooLargeError,
+    limits,
+    memory,
+)
 from qkfail.backends import IBM, Aer, Emulator, Shots, Statevector, parse_backend
 from qkfail.cli import main
 from qkfail.files import load_model, read_histories, read_points
@@ -91,7 +101,7 @@ def bomb(name, member):
 @pytest.mark.parametrize(
     ("limit", "backends"),
     [
-        ("Qubits on `statevector` and `shots`", [Statevector(), Shots()]),
+        ("Qubits on `statevector` and `shots`, with a larger bond", [Statevector(), Shots()]),
         ("Qubits on `aer`", [Aer()]),
         ("Qubits on `emulator`", [Emulator(DEVICE)]),
     ],
@@ -100,9 +110,9 @@ def test_the_stated_widths(free, limit, backends):
     for gigabytes, width in zip(GIGABYTES, stated(limit), strict=True):
         free(gigabytes)
         for backend in backends:
-            backend.require_width(width)
+            QuantumKernel(IQP(width, 2), backend).require_room()
             with pytest.raises(TooLargeError):
-                QuantumKernel(HE2(width + 1, 1), backend)(X[:1])
+                QuantumKernel(IQP(width + 1, 2), backend)(X[:1])
 
 
 @pytest.mark.parametrize(
@@ -150,6 +160,9 @@ def test_the_stated_fixed_limits():
     for limit, check in {
         "Qubits of any circuit": limits.require_circuit,
         "Gates": lambda gates: limits.require_circuit(1, gates),
+        "Bond of a tensor network": lambda bond: limits.require_simulation(
+            100, math.ceil(math.log2(bond))
+        ),
         "Shots of a circuit": limits.require_shots,
         "A TOML or OpenQASM file": read,
     }.items():
@@ -164,9 +177,10 @@ def test_registers_in_comments_are_not_counted():
 
 
 COMMANDS = {
-    "gram few.csv --kernel he2:30x3": "simulating 30 qubits",
+    "gram few.csv --kernel he2:30x8": "a bond of 2^7",
+    "gram few.csv --kernel iqp:1000x3": "a bond of 2^1500",
     "gram few.csv --kernel he2:1000x200 --backend aer": "simulating 1000 qubits",
-    "gram few.csv --kernel wide.qasm --backend shots:8": "on 40 qubits",
+    "gram few.csv --kernel wide.qasm --backend shots:8": "too entangled",
     "gram few.csv --kernel iqp:12x1 --backend chip.toml": "emulating 12 qubits",
     "gram few.csv --kernel he2:6x1000000000": "1,000,000 gates",
     "gram few.csv --backend shots:10000000000000": "shots must be at most",
@@ -196,7 +210,8 @@ COMMANDS = {
     "plot runs -o picture.png": "reading it",
 }
 WIDE_QASM = """OPENQASM 3.0; include "stdgates.inc"; qubit[40] q;
-input float x_0; input float x_1; input float x_2; ry(x_0) q[0]; ry(x_1) q[1]; ry(x_2) q[2];"""
+input float x_0; input float x_1; input float x_2; h q;
+""" + "".join(f"cp(x_{j % 3}) q[{j}], q[{k}];" for k in range(40) for j in range(k))
 UNDER_A_CAP = """
 import contextlib, io, json, resource, sys
 from qkfail.cli import main
@@ -264,23 +279,25 @@ WIDE_JOBS = {
     "KernelSVC": lambda kernel: KernelSVC(kernel).fit(X, y),
     "PegasosSVC": lambda kernel: PegasosSVC(kernel).fit(X, y),
     "align": lambda kernel: qkfail.align(kernel, X, y),
-    "shifts": lambda kernel: qkfail.alignment_gradient(kernel, X, y),
+    "shifts": lambda kernel: qkfail.alignment_gradient(kernel, X, y, "parameter-shift"),
     "adjoint": lambda kernel: qkfail.alignment_gradient(kernel, X, y, "adjoint"),
     "criterion": lambda kernel: FailureCriterion(kernel).fit(*vars(load_open_hole()).values()),
 }
 
 
 @pytest.mark.parametrize("job", WIDE_JOBS)
-def test_too_many_qubits_in_python(free, job):
+def test_too_entangled_a_circuit_is_refused_before_it_is_built(free, monkeypatch, job):
     free(4)
-    refused_with_little_memory(lambda: WIDE_JOBS[job](QuantumKernel(HE2(30, 2))), "30 qubits")
+    monkeypatch.delattr("qkfail.circuits.embeddings._iqp")
+    cause = r"500 qubits.*too entangled.*bond of 2\^500"
+    refused_with_little_memory(lambda: WIDE_JOBS[job](QuantumKernel(IQP(500, 2))), cause)
 
 
 @pytest.mark.parametrize("scheme", [None, Anchors(8), Landmarks(8), Projected(), BitFlips()])
 @pytest.mark.parametrize("backend", [Statevector(), Shots(), Aer(), Emulator(DEVICE)], ids=type)
 def test_too_many_qubits_for_every_simulator_and_scheme(free, backend, scheme):
     free(4)
-    refused_with_little_memory(lambda: QuantumKernel(HE2(30, 2), backend, scheme)(X), "30 qubits")
+    refused_with_little_memory(lambda: QuantumKernel(IQP(30, 2), backend, scheme)(X), "30 qubits")
 
 
 def test_too_many_points_or_layers_in_python(free):

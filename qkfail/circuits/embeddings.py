@@ -48,6 +48,14 @@ class Embedding(BaseEstimator, ABC):
         """The trainable angles."""
         return np.empty(0)
 
+    @property
+    def bond_bits(self) -> int:
+        """A tensor network needs a bond of 2 to this power at least. 0 if that is not known.
+
+        With it, a circuit that no simulator could hold is refused before it is built.
+        """
+        return 0
+
     def circuit(self, x: ArrayLike) -> QuantumCircuit:
         """Build the circuit that prepares one point's state.
 
@@ -136,6 +144,10 @@ class HE2(TrainableEmbedding):
         require_circuit(width, 4 * width * depth)
         return depth, 2, width
 
+    @property
+    def bond_bits(self) -> int:
+        return self._theta_shape()[0] - 1  # the last ring cancels
+
     def template(self, n_features: int) -> Template:
         depth, _, width = self._theta_shape()
         slots = width * depth
@@ -160,6 +172,10 @@ class IQP(Embedding):
     def __init__(self, width: int, depth: int) -> None:
         self.width = width
         self.depth = depth
+
+    @property
+    def bond_bits(self) -> int:
+        return whole_number(self.depth, "depth") * (whole_number(self.width, "width") // 2)
 
     def template(self, n_features: int) -> Template:
         width, depth = whole_number(self.width, "width"), whole_number(self.depth, "depth")
@@ -189,6 +205,11 @@ class ZZ(Embedding):
         self.width = width
         self.depth = depth
         self.entanglement = entanglement
+
+    @property
+    def bond_bits(self) -> int:
+        in_a_layer = whole_number(self.width, "width") // 2 if self.entanglement == "full" else 1
+        return whole_number(self.depth, "depth") * in_a_layer
 
     def template(self, n_features: int) -> Template:
         width, depth = whole_number(self.width, "width"), whole_number(self.depth, "depth")

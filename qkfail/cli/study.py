@@ -14,7 +14,7 @@ from qkfail.errors import refuse
 def study(
     name_or_file: Annotated[
         str,
-        typer.Argument(metavar="NAME or FILE", help="quick, paper, noise, or a TOML study file."),
+        typer.Argument(metavar="NAME or FILE", help="quick, paper, noise, widths, or a TOML file."),
     ] = "quick",
     out: Annotated[
         Path | None,
@@ -35,7 +35,8 @@ def study(
     quick and paper compare kernels, exactly or on a --backend. noise follows one kernel through
     shots, devices and mitigation. Each runs on the built-in open-hole data, or on the --data that
     you give: your own, or open-hole-abaqus for that of the paper's authors, which is downloaded
-    once. Run the same command again to resume an interrupted study.
+    once. widths compares circuits of 4 to 156 qubits with RBF, on handwritten digits.
+    Run the same command again to resume an interrupted study.
 
     \b
     Examples:

@@ -100,8 +100,7 @@ def make_backend(name: str, seed: int | None = None, **options: Any) -> Backend:
 
 def require_width(kernel: QuantumKernel, backend: Backend) -> None:
     """Refuse too wide a circuit before it is built, which can take seconds and a gigabyte."""
-    if width := kernel.embedding.get_params().get("width"):  # a file's circuit is built already
-        backend.require_width(width)
+    QuantumKernel(kernel.embedding, backend).require_room()
 
 
 def set_account(kernel: Kernel, settings: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from qkfail.laminate.open_hole import Source
 
 OPEN_HOLE = Path("open-hole")  # the default
+DIGITS = Path("digits")  # a study's data with many features, unless a file has that name
 SOURCES: dict[str, "Source"] = {"open-hole": "simulated", "open-hole-abaqus": "abaqus"}
 
 

@@ -16,7 +16,7 @@ from qkfail.errors import InputError
 from qkfail.experiments.studies.data import Dataset, FeatureScaling, fit_scaling
 from qkfail.kernels import Kernel, QuantumKernel
 
-_WORTH_KEEPING = 0.9  # earlier ranges must cost less than this share of what fresh ones would
+WORTH_KEEPING = 0.9  # earlier ranges must cost less than this share of what fresh ones would
 # Rows may pass a range that was paid for by this share of it. Angles still span less than a turn.
 _SLACK = 0.25
 _LEAST_FILLED = 0.5  # a range that a mistyped value once stretched would leave a column no effect
@@ -104,7 +104,7 @@ def paid_ranges(
     if not costs:
         return None
     best, afresh = min(costs, key=costs.__getitem__), circuits(fresh)
-    return (best, costs[best], afresh) if costs[best] < _WORTH_KEEPING * afresh else None
+    return (best, costs[best], afresh) if costs[best] < WORTH_KEEPING * afresh else None
 
 
 def remember_study(ledger: Ledger | None, data: Dataset, ranges: Ranges) -> None:

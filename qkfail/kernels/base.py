@@ -142,6 +142,44 @@ class Kernel(BaseEstimator, ABC):
         X : ndarray of shape (points, features)
         """
 
+    def is_wide(self, n_features: int) -> bool:
+        """Say whether its states are too large to keep as vectors, and its entries costly.
+
+        Parameters
+        ----------
+        n_features : int
+
+        Returns
+        -------
+        bool
+            True for a circuit of more than 16 qubits.
+        """
+        return False
+
+    def default_spread(self, X: np.ndarray) -> float:
+        """Find the factor on the points that keeps a wide circuit's fidelities from vanishing.
+
+        Parameters
+        ----------
+        X : ndarray of shape (points, features)
+
+        Returns
+        -------
+        float
+            At most 1, which any other kernel gets, and a circuit that cannot be simulated.
+        """
+        return 1.0
+
+    def warn_if_concentrated(self, X: np.ndarray, gram: np.ndarray) -> None:
+        """Warn, with the bandwidth that would serve, if a wide circuit's fidelities have vanished.
+
+        Parameters
+        ----------
+        X : ndarray of shape (points, features)
+        gram : ndarray of shape (rows, points)
+            Some or all rows of their matrix.
+        """
+
     def require_repair(self, X: np.ndarray) -> None:
         """Refuse to pay for a training matrix that noise would leave unfit for an SVM.
 

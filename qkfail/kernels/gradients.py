@@ -1,6 +1,6 @@
 """Gradients of a Gram matrix from measured circuits, and which parameters have any."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,8 +11,9 @@ from qkfail.backends import Backend, Request, Side
 from qkfail.backends.requests import distinct_rows
 from qkfail.circuits import Template
 from qkfail.circuits.expressions import Expressions
-from qkfail.circuits.gates import Gate, to_circuit
+from qkfail.circuits.gates import COMMUTES_WITH, Gate, to_circuit
 from qkfail.errors import InputError
+from qkfail.limits import WIDEST_NARROW
 from qkfail.memory import blocks, require_memory
 from qkfail.simulation.overlaps import fidelity_costates
 from qkfail.simulation.states import Simulation
@@ -27,6 +28,7 @@ _ANGLE_STEP = 0.1
 _SCALE_STEP = 0.03
 _MAX_PROBED_WIDTH = 10
 _PROBES = 4
+_AFTER_H: dict[str | None, str] = {"Z": "X", "X": "Z"}
 _FAR_VALUES = (-2.9, -0.3, 1.7, 5.3)
 _ROUND_OFF = 1e-12
 
@@ -105,9 +107,11 @@ def influential(template: Template) -> np.ndarray:
     """For each feature and then each weight, whether the kernel depends on it.
 
     A parameter that no gate reads has no effect. Narrow circuits are also probed at random values,
-    which finds gates that act on their own eigenstate, such as RZ on |0>.
+    which finds gates that act on their own eigenstate, such as RZ on |0>. In wide circuits, the
+    plainest of those gates are found without simulation.
     """
-    read = set().union(*(gate.parameters for gate in template.gates))
+    gates = _gates_with_effect(template) if template.width > WIDEST_NARROW else template.gates
+    read = set().union(*(gate.parameters for gate in gates))
     mask = np.array([parameter in read for parameter in template.parameters])
     if template.width <= _MAX_PROBED_WIDTH:
         mask &= _responds(template)
@@ -147,6 +151,18 @@ def _shifted(side: Side, column: int, shift: float) -> Side:
     values = side.values.copy()
     values[:, column] += shift
     return Side(side.circuit, values)
+
+
+def _gates_with_effect(template: Template) -> Iterator[Gate]:
+    """All but the gates whose qubits are still in eigenstates that they commute with."""
+    axes: list[str | None] = ["Z"] * template.width
+    for gate in template.gates:
+        paulis = dict(zip(gate.qubits, COMMUTES_WITH[gate.name], strict=True))
+        turned = [qubit for qubit, pauli in paulis.items() if axes[qubit] != pauli]
+        if turned:
+            yield gate
+        for qubit in turned:
+            axes[qubit] = _AFTER_H.get(axes[qubit]) if gate.name == "h" else None
 
 
 def _responds(template: Template) -> np.ndarray:

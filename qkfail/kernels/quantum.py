@@ -18,17 +18,23 @@ from qkfail.checks import as_points, one_of, positive_number, require_contrast
 from qkfail.circuits import Embedding, Template, as_embedding
 from qkfail.circuits.custom import CircuitSource
 from qkfail.circuits.template import without_cancelling_gates
-from qkfail.errors import InputError
+from qkfail.errors import InputError, TooLargeError
 from qkfail.kernels.base import Kernel, Linearization, Linearizer, Trainable, Values, checked_points
+from qkfail.kernels.concentration import (
+    is_concentrated,
+    require_hits,
+    serving_bandwidth,
+    warn_of_concentration,
+)
 from qkfail.kernels.estimate import Estimate, Setup, side_of
 from qkfail.kernels.gradients import influential, linearize_by_shifts, linearize_by_spsa
 from qkfail.kernels.schemes.all_pairs import AllPairs
 from qkfail.kernels.schemes.base import Scheme, as_scheme
 from qkfail.kernels.worth import is_doubtful, require_saving, why_unresolved
+from qkfail.limits import WIDEST_NARROW, require_simulation
 from qkfail.memory import require_memory
 
 _CHECKED_ROWS = 16
-_SURELY_NARROW = 16  # qubits; asking for the free memory takes longer than so small a circuit
 
 
 class QuantumKernel(Kernel):
@@ -92,8 +98,12 @@ class QuantumKernel(Kernel):
         """
         points = as_points(X)
         QuantumKernel(self.embedding)._backend_with_room()
-        side = side_of(self.embedding.template(points.shape[1]), points, self._values())
-        return Statevector().states(side)
+        template = self.embedding.template(points.shape[1])
+        if template.width > WIDEST_NARROW:
+            job = f"holding the state vectors of {template.width} qubits"
+            remedy = "use fewer qubits or points, or the kernel's entries, which need no vectors"
+            require_memory(16 * 2**template.width * len(points), job, remedy)
+        return Statevector().states(side_of(template, points, self._values()))
 
     @property
     def is_exact(self) -> bool:
@@ -118,8 +128,27 @@ class QuantumKernel(Kernel):
     def exact_twin(self, n_features: int) -> "QuantumKernel | None":
         if self.is_exact:
             return self
-        is_quick = Statevector().is_quick(self.half(n_features))
-        return QuantumKernel(self.embedding, bandwidth=self.bandwidth) if is_quick else None
+        twin = QuantumKernel(self.embedding, bandwidth=self.bandwidth)
+        try:
+            twin._backend_with_room()
+        except TooLargeError:
+            return None
+        return twin if Statevector().is_quick(self.half(n_features)) else None
+
+    def is_wide(self, n_features: int) -> bool:
+        return (self._stated_width or self.embedding.template(n_features).width) > WIDEST_NARROW
+
+    def default_spread(self, X: np.ndarray) -> float:
+        if not self._can_concentrate(X.shape[1]):
+            return 1.0
+        return (serving_bandwidth(self, X) or self.bandwidth) / self.bandwidth
+
+    def warn_if_concentrated(self, X: np.ndarray, gram: np.ndarray) -> None:
+        if self._can_concentrate(X.shape[1]) and is_concentrated(gram):
+            warn_of_concentration(self, X)
+
+    def _can_concentrate(self, n_features: int) -> bool:
+        return self.active_scheme.estimates_fidelity and self.is_wide(n_features)
 
     def estimate(self, X: ArrayLike, Y: ArrayLike | None = None) -> Estimate:
         """Compute `kernel(X, Y)` with its error bars, its shots and what repair changed.
@@ -356,6 +385,9 @@ class QuantumKernel(Kernel):
         sample = np.unique(X[[*X.argmin(axis=0), *X.argmax(axis=0), *spaced]], axis=0)
         require_contrast(gram := exact(sample), X)
         # A matrix that is already paid for is returned, however poor, and needs no calibration.
+        could_vanish = self.is_paid and len(gram) > 1 and self._can_concentrate(X.shape[1])
+        if could_vanish and is_concentrated(gram) and self.price(X).jobs:
+            require_hits(self, X, gram, backend.shots or 1)
         if not is_doubtful(gram, backend) or (self.is_paid and not self.price(X).jobs):
             return
         template = self.half(X.shape[1])
@@ -363,6 +395,7 @@ class QuantumKernel(Kernel):
             raise InputError(reason)
 
     def trainable(self, n_features: int) -> dict[str, Trainable]:
+        self._require_simulation(self.active_backend)
         effective = influential(self.half(n_features))[n_features:]
         theta, bandwidth = self._values().values()
         return {
@@ -410,12 +443,29 @@ class QuantumKernel(Kernel):
 
         return linearize
 
+    def require_room(self) -> None:
+        """Refuse a circuit that the backend cannot hold, before seconds go into building it."""
+        if width := self._stated_width:
+            self.active_backend.require_width(width)
+            self._require_simulation(self.active_backend)
+
     def _backend_with_room(self) -> Backend:
-        """Checked before the circuit is built, which takes seconds for a very wide one."""
-        backend, width = self.active_backend, getattr(self.embedding, "width", 0)
-        if isinstance(width, int) and width > _SURELY_NARROW:
-            backend.require_width(width)
-        return backend
+        if self._stated_width > WIDEST_NARROW:  # the check takes longer than a narrow circuit
+            self.require_room()
+        return self.active_backend
+
+    def _require_simulation(self, backend: Backend) -> None:
+        if self._stated_width <= WIDEST_NARROW or backend.is_paid:
+            return
+        # A user's own backend may be a device, which takes any circuit.
+        if not getattr(backend, "gpu", False) and (backend.is_perfect or backend.calibration):
+            require_simulation(self._stated_width, self.embedding.bond_bits, states=1)
+
+    @property
+    def _stated_width(self) -> int:
+        """0 for a user's circuit, which is built already."""
+        width = getattr(self.embedding, "width", 0)
+        return width if isinstance(width, int) else 0
 
     def half(self, n_features: int) -> Template:
         """Give one half of the fidelity circuit, without the gates that cancel between the halves.

@@ -33,6 +33,7 @@ from qkfail.memory import by_blocks, require_memory
 # The default length of a run, in passes over the data and in draws. "Joint" is with align=True.
 _PASSES, _JOINT_PASSES = 20, 3
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_JOINT_DRAWS = 1000, 10**6, 10**4
+_MOST_WIDE_JOINT_DRAWS = 300  # each simulates all support points again
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,8 @@ class PegasosSVC(OneVsOneClassifier):
     C : float
         The cost of a margin violation, as in `SVC`.
     steps : int, optional
-        By default, more for larger data and for a larger C.
+        By default, more for larger data and for a larger C. With `align`, a circuit of more than
+        16 qubits gets 300 draws.
     seed : int
         Fixes the draws, so that a paid run can resume from its ledger.
     align : bool
@@ -162,6 +164,8 @@ class PegasosSVC(OneVsOneClassifier):
         looks_flat = entries is not None and is_flat(entries)
         if looks_flat and is_idle(self._pair_values(real_array(X, "X"), machine)):
             self._warn_of_idleness()
+        if entries is not None:
+            kernel.warn_if_concentrated(run.points, entries)
         return machine
 
     def _kernel(self) -> Kernel:
@@ -198,7 +202,9 @@ class PegasosSVC(OneVsOneClassifier):
         if self.steps is None:
             wanted = (_JOINT_PASSES if self.align else _PASSES) * max(len(cells), cost)
             most = _MOST_JOINT_DRAWS if self.align else _MOST_DRAWS
-            steps = math.ceil(np.clip(wanted, _FEWEST_DRAWS, most) / size)
+            if self.align and self._kernel().is_wide(points.shape[1]):
+                most = _MOST_WIDE_JOINT_DRAWS
+            steps = math.ceil(min(max(wanted, _FEWEST_DRAWS), most) / size)
         else:
             steps = whole_number(self.steps, "steps")
         first, second = np.eye(len(classes), dtype=np.int8)[[*np.triu_indices(len(classes), 1)]]

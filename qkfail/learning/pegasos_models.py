@@ -18,6 +18,7 @@ from qkfail.kernels.estimate import side_of
 from qkfail.memory import require_memory
 
 _PERTURBATION = 0.1  # radians by which theta is moved to find the loss's slope
+_USUAL_ANGLES = 36  # the number for which that move and the learning rate are meant
 _MEMORY = 0.9  # the decay of the running mean of squared slopes
 
 
@@ -121,12 +122,16 @@ class JointModel:
         self.theta = kernel.embedding.theta.copy()
         self._rng, self._square = rng, 0.0
         steps, size = draws.shape
-        self._rates = learning_rate * (1 - np.arange(steps) / steps)
+        is_wide = kernel.is_wide(points.shape[1])
+        # A move of every angle at once would leave a wide state no overlap with the earlier ones.
+        self._shrink = min(math.sqrt(_USUAL_ANGLES / self.theta.size), 1) if is_wide else 1
+        self._rates = self._shrink * learning_rate * (1 - np.arange(steps) / steps)
         self._values, self._pushes = (
             _GrowingArray(len(self._template.parameters)),
             _GrowingArray(pairs),
         )
-        self._states = _GrowingArray(2**self._template.width if kernel.is_exact else 0, complex)
+        self._keeps_states = kernel.is_exact and not is_wide
+        self._states = _GrowingArray(2**self._template.width * self._keeps_states, complex)
         # Each draw meets all earlier ones three times: at theta, and with theta moved either way.
         circuits = 3 * size**2 * np.arange(steps)
         self.runner = StepRunner(kernel.active_backend, self.side(points), circuits, 2)
@@ -145,23 +150,26 @@ class JointModel:
     def _sums(self, step: int, values: np.ndarray) -> np.ndarray:
         if not len(self._values.rows):
             entries = np.empty((len(values), 0))
-        elif self.runner.backend.is_exact:
+        elif self._keeps_states:
             states = Statevector().states(Side(self._template, values))
             entries = Statevector().fidelities(states, self._states.rows)
+        elif self.runner.backend.is_exact:  # many rows and few columns are the quicker way round
+            entries = self.runner.run(step, Request(self.support, Side(self._template, values))).T
         else:
             entries = self.runner.run(step, Request(Side(self._template, values), self.support))
         return (entries + 1) @ self._pushes.rows
 
     def push(self, step: int, rows: np.ndarray, pushes: np.ndarray, limit: float) -> None:
         points, direction = self._points[rows], self._rng.choice([-1.0, 1.0], self.theta.shape)
-        moved = [self.side(points, sign * _PERTURBATION * direction).values for sign in (1, -1)]
+        shift = self._shrink * _PERTURBATION * direction
+        moved = [self.side(points, sign * shift).values for sign in (1, -1)]
         sums = self._sums(step, np.concatenate(moved)).reshape(2, *pushes.shape)
         up, down = (np.abs(pushes) - pushes * sums / limit).clip(min=0).sum(axis=(1, 2))
 
         values = self.side(points).values
         self._values.append(values)
         self._pushes.append(pushes)
-        if self.runner.backend.is_exact:
+        if self._keeps_states:
             self._states.append(Statevector().states(Side(self._template, values)))
         # The loss's scale falls a thousandfold over a run, so steps follow its relative change.
         self._square = _MEMORY * self._square + (1 - _MEMORY) * (up - down) ** 2
@@ -224,7 +232,8 @@ class _GrowingArray:
 
 def _entries(kernel: Kernel, X: np.ndarray) -> Callable[[int, np.ndarray], np.ndarray]:
     """A function that gives one point's entries with a mask of others, simulating states once."""
-    if not kernel.is_exact:  # its scheme is fitted to the whole training set
+    # A scheme is fitted to the whole training set, and a wide circuit's rows are slow one by one.
+    if not kernel.is_exact or kernel.is_wide(X.shape[1]):
         gram = kernel(X)
         return lambda row, others: gram[row, others]
     if isinstance(kernel, Combined):

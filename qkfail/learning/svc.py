@@ -171,6 +171,8 @@ class KernelSVC(OneVsOneClassifier):
             gram, kept = as_gram(matrix), None
             if not _is_precomputed(kernel):
                 require_contrast(gram, points)
+            if isinstance(kernel, Kernel):
+                kernel.warn_if_concentrated(points, gram)
             if self._needs_repair(kernel, gram, whole_numbers):
                 gram, kept = clip_spectrum(gram)
             (machine,) = fit_path(gram, labels, [self.C], tol=self.tol, weights=costs, checked=True)

@@ -10,12 +10,11 @@ from qiskit.circuit import ParameterVector
 from qkfail.circuits import Template
 from qkfail.circuits.gates import to_circuit
 from qkfail.circuits.template import bound
-from qkfail.errors import TooLargeError
-from qkfail.limits import require_states
+from qkfail.limits import MAX_BOND, require_simulation, require_states
 from qkfail.memory import blocks
 from qkfail.simulation.arrays import CPU, Place
 from qkfail.simulation.chains.engine import ChainEngine
-from qkfail.simulation.chains.layout import MAX_BOND, Layout, layout_of
+from qkfail.simulation.chains.layout import Layout, layout_of
 from qkfail.simulation.states import simulate
 from qkfail.simulation.vectors import Points, VectorEngine
 
@@ -144,17 +143,9 @@ def _has_small_bond(layout: Layout) -> bool:
 
 def _require_vectors(template: Template) -> None:
     """Where neither route serves, say why of both."""
-    try:
-        require_states(template.width, 2)
-    except TooLargeError as refusal:
-        if _has_small_bond(layout := layout_of(template)):
-            raise
-        raise TooLargeError(
-            f"{refusal.cause}, and the circuit is too entangled for a tensor network: its gates "
-            f"need a bond of 2^{layout.bits} between two halves of its qubits, and the limit is "
-            f"{MAX_BOND}",
-            "use fewer qubits or layers, or gates between neighbouring qubits only",
-        ) from None
+    if template.width >= _NARROWEST_CHAIN:
+        require_simulation(template.width, layout_of(template).bits)
+    require_states(template.width, 2)
 
 
 def _values(

@@ -203,7 +203,8 @@ def test_blocks_give_the_same_entries(room_for_seven, backend, scheme):
 def test_blocks_give_the_same_pairs_and_gradient(room_for_seven):
     kernel = QuantumKernel(HE2(4, 2))
     (both,) = kernel.requests(X[:20], X[20:])
-    expected = kernel(X[:20], X[20:]).diagonal(), alignment_gradient(kernel, X, X[:, 0] > 1)
+    shifted = alignment_gradient(kernel, X, X[:, 0] > 1, "parameter-shift")
+    expected = kernel(X[:20], X[20:]).diagonal(), shifted
     room_for_seven()
     np.testing.assert_allclose(Statevector().run([replace(both, paired=True)])[0].mean, expected[0])
     gradient = alignment_gradient(kernel, X, X[:, 0] > 1, "adjoint")
@@ -214,7 +215,8 @@ def test_shifted_matrices_in_several_batches_give_the_adjoint_gradient(monkeypat
     monkeypatch.setattr(gradients, "_ENTRIES_AT_ONCE", 5 * len(X) ** 2)
     kernel, y = QuantumKernel(HE2(3, 3)), X[:, 0] > 1
     expected = alignment_gradient(kernel, X, y, "adjoint")
-    np.testing.assert_allclose(alignment_gradient(kernel, X, y), expected, atol=1e-12)
+    shifted = alignment_gradient(kernel, X, y, "parameter-shift")
+    np.testing.assert_allclose(shifted, expected, atol=1e-12)
 
 
 def test_a_few_columns_in_blocks_simulate_each_row_about_once(room_for_seven, monkeypatch):

@@ -25,6 +25,7 @@ from qkfail.experiments.comparison.outcome import (
     validation_means,
 )
 from qkfail.experiments.comparison.plan import Contender
+from qkfail.experiments.comparison.widths import circuit_rows
 from qkfail.experiments.reports import style
 from qkfail.experiments.reports.page import GAMMA, power_of_ten
 from qkfail.experiments.reports.pictures import Mark, accuracy_figure
@@ -35,6 +36,7 @@ from qkfail.kernels import RBF
 from qkfail.learning.alignment.score import target_alignment
 
 _FAMILIES_IN_A_FIGURE = 4
+_SMALLEST_DRAWN = 1e-300  # a fidelity of zero has no place on a logarithmic axis
 _RESERVED = {"RBF": BLUE, "IQP": GREEN, "HE2, untrained": ORANGE, "HE2, trained": VERMILION}
 
 
@@ -42,6 +44,8 @@ def all_figures(outcome: ComparisonOutcome) -> Iterator[tuple[str, Figure]]:
     """Each figure that this study has, with its name in the report."""
     plan = outcome.plan
     yield "test-accuracy", _headline_figure(outcome)
+    if len({contender.width for contender in plan.contenders} - {None}) > 1 and plan.follows_width:
+        yield "widths", _widths_figure(outcome)
     classical = [contender for contender in plan.contenders if not contender.quantum]
     quantum = [contender for contender in plan.contenders if contender.quantum]
     if trained := [contender for contender in classical if contender.trained]:
@@ -82,6 +86,37 @@ def _headline_figure(outcome: ComparisonOutcome) -> Figure:
             else:
                 marks[name].append((test.accuracy, tested_interval(plan.data, split, test), INK))
     return accuracy_figure(plan.splits, marks)
+
+
+def _widths_figure(outcome: ComparisonOutcome) -> Figure:
+    """Test accuracy and the median fidelity against the width, on the stricter split."""
+    split, figure = outcome.plan.splits[-1], style.new_figure(4.9)
+    table = pd.DataFrame(circuit_rows(outcome, split)).dropna(subset="width").sort_values("width")
+    has_medians = table.median_entry.notna().any()
+    accuracy, *others = panels = figure.subplots(1, 1 + has_medians, sharex=True, squeeze=False)[0]
+    keys: dict[str, Artist] = {}
+    for family, rows in table.groupby("family"):
+        look = _family_look(outcome, str(family))
+        (keys[str(family)],) = accuracy.plot(rows.width, rows.accuracy, **look, clip_on=False)
+        accuracy.fill_between(
+            rows.width, rows.low, rows.high, color=look["color"], alpha=0.15, lw=0
+        )
+        for panel in others:
+            panel.plot(rows.width, rows.median_entry.clip(_SMALLEST_DRAWN), **look, clip_on=False)
+            panel.set(yscale="log", ylabel="Median fidelity", title="Concentration")
+    if classical := outcome.best(split, quantum=False):
+        level, colour = outcome.test(split, classical).accuracy, model_look(outcome, classical)
+        line = accuracy.axhline(level, color=colour["color"], linestyle="--", linewidth=1.6)
+        keys[classical.contender.kind] = line
+    for panel in others:
+        panel.set_ylim(top=1)
+    for panel in panels:
+        panel.set(xscale="log", xlabel="Qubits")
+        panel.set_xticks(ticks := table.width.unique(), [f"{width:.0f}" for width in ticks])
+        panel.minorticks_off()
+    accuracy.set_title(split.title)
+    style.percent_axis(accuracy, "Test accuracy")
+    return style.add_legend(figure, [*keys.values()], [*keys], columns=3)
 
 
 def _curves_figure(outcome: ComparisonOutcome) -> Figure:

@@ -102,6 +102,18 @@ class ComparisonOutcome(Outcome):
         among = [c for c in self.plan.contenders if quantum in (None, c.quantum)]
         return best_model(validation_means(self.results, split), among) if among else None
 
+    def tuned(self, split: Split, contender: Contender) -> TunedModel:
+        """The kernel at the C that cross-validation prefers for it."""
+        return best_model(validation_means(self.results, split), [contender])
+
+    def clear_difference(self, *pair: tuple[Split, TunedModel | None]) -> float:
+        """The first test accuracy less the second, or 0 where Newcombe's 95% interval has 0."""
+        first, second = (self.test(*tested).accuracy for tested in pair)
+        if first < second:
+            return -self.clear_difference(*pair[::-1])
+        (low, _), (_, high) = (self.interval(*tested) for tested in pair)
+        return first - second if first - second > np.hypot(first - low, high - second) else 0.0
+
     def label(self, split: Split, contender: Contender) -> str:
         if contender.quantum:
             return contender.title + contender.family.removeprefix(contender.kind)

@@ -1,19 +1,20 @@
 """A comparison's file, its kernels, and all that can be refused before any work starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 from qiskit import QuantumCircuit
+from sklearn.base import clone
 
 from qkfail.backends import Backend, Statevector
 from qkfail.circuits import CircuitEmbedding, Embedding
 from qkfail.errors import InputError, prefixed
 from qkfail.experiments.choices import Measuring, require_width
 from qkfail.experiments.comparison import published
-from qkfail.experiments.ranges import Ranges, as_paid_for
+from qkfail.experiments.ranges import WORTH_KEEPING, Ranges, as_paid_for
 from qkfail.experiments.studies.base import (
     BackendSpec,
     KernelSpec,
@@ -21,6 +22,7 @@ from qkfail.experiments.studies.base import (
     Plan,
     StudySettings,
     ascending,
+    bytes_for_states,
 )
 from qkfail.experiments.studies.data import (
     FeatureScaling,
@@ -32,11 +34,13 @@ from qkfail.experiments.studies.data import (
 )
 from qkfail.experiments.studies.scoring import Points, sound_gram
 from qkfail.kernels import Kernel, QuantumKernel, parse_kernel
+from qkfail.kernels.concentration import BANDWIDTHS, serving_bandwidth
 from qkfail.kernels.schemes.base import Scheme
 from qkfail.learning.alignment.setup import EXACT_BATCH
 from qkfail.settings import Section
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
+Bandwidth = Literal["auto"] | Annotated[float, Field(gt=0)]
 _PROBED_ROWS = 200
 _MATRICES_IN_A_TASK = 7  # the Gram matrix, a fold's part of it, and the solver's copies
 
@@ -44,6 +48,8 @@ _MATRICES_IN_A_TASK = 7  # the Gram matrix, a fold's part of it, and the solver'
 class KernelSettings(Section):
     fixed: list[KernelSpec] = Field(default_factory=list)
     trained: list[KernelSpec] = Field(default_factory=list)
+    # Each circuit runs at each. By default, it is 1 for a narrow one and "auto" for a wide one.
+    bandwidths: list[Bandwidth] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
@@ -104,6 +110,8 @@ class Contender:
     kind: str  # "RBF", "HE2", or a circuit file's name
     width: int | None = None  # None where the spec does not choose it
     depth: int | None = None
+    bandwidth: Bandwidth | None = None  # as the study file gives it
+    variant: str = ""  # which tells it from the same circuit at another bandwidth
 
     @property
     def shape(self) -> str:
@@ -127,14 +135,14 @@ class Contender:
         """The name in results.csv."""
         if not self.quantum:  # a trained kernel's spec holds only the gamma that it starts from
             return f"{self.kind.lower()} trained" if self.trained else self.spec
-        return (self.spec if self.shape else self.kind) + " trained" * self.trained
+        return (self.spec if self.shape else self.kind) + " trained" * self.trained + self.variant
 
     @property
     def family(self) -> str:
         """Cross-validation chooses one kernel and C from each family."""
         if self.embedding is not None and (self.trained or self.embedding.theta.size):
-            return f"{self.kind}, {'trained' if self.trained else 'untrained'}"
-        return self.kind
+            return f"{self.kind}, {'trained' if self.trained else 'untrained'}{self.variant}"
+        return self.kind + self.variant
 
 
 @dataclass(frozen=True)
@@ -166,6 +174,39 @@ class ComparisonPlan(Plan):
         X = self.scaling(split, quantum)(self.data.X[split.train])
         return Points(X, self.data.y[split.train], self.data.positive)
 
+    def start(self, split: Split, contender: Contender) -> Kernel:
+        """The kernel before any training, with a bandwidth that no label has helped to choose."""
+        kernel, bandwidth = contender.kernel, contender.bandwidth
+        if not isinstance(kernel, QuantumKernel):
+            return kernel
+        if bandwidth is None:
+            is_wide = kernel.is_wide(self.data.X.shape[1])
+            bandwidth = "auto" if is_wide and self.scheme.estimates_fidelity else 1.0
+        if bandwidth == "auto" and self.measures(contender):
+            bandwidth = self._measured_bandwidth(kernel)
+        elif bandwidth == "auto":
+            bandwidth = serving_bandwidth(kernel, self.training(split, quantum=True).X) or 1.0
+        return clone(kernel).set_params(bandwidth=bandwidth)
+
+    def _measured_bandwidth(self, kernel: QuantumKernel) -> float:
+        """One for all splits, which gives way to one that a device has been paid for."""
+        X = self.ranges.scaling(self.data.X)
+        kernel = clone(kernel).set_params(backend=self.backend, scheme=self.scheme)
+        fresh = serving_bandwidth(kernel, X) or 1.0
+        if not self.backend.is_paid:
+            return fresh
+        near = [1.0, *(each for each in BANDWIDTHS if 0.6 < each / fresh < 1.6)]
+        due = {each: kernel.set_params(bandwidth=each).price(X).circuits for each in near}
+        paid = min(due, key=due.__getitem__)
+        return paid if due[paid] < WORTH_KEEPING * due[fresh] else fresh
+
+    @cached_property
+    def follows_width(self) -> bool:
+        """Whether every circuit is tested, and its concentration reported."""
+        is_wide = (contender.kernel.is_wide(self.data.X.shape[1]) for contender in self.contenders)
+        has_circuits = any(contender.quantum for contender in self.contenders)
+        return has_circuits and (bool(self.study.kernels.bandwidths) or any(is_wide))
+
     def circuit(self, contender: Contender) -> QuantumCircuit:
         """The embedding's circuit, which is empty for a classical kernel."""
         if contender.embedding is None:
@@ -177,7 +218,7 @@ class ComparisonPlan(Plan):
         simulated = [c for c in self.contenders if c.trained or not self.measures(c)]
         width = max((self.circuit(contender).num_qubits for contender in simulated), default=0)
         rows = len(self.data.y)
-        return _MATRICES_IN_A_TASK * 8 * rows**2 + 2 * 16 * 2**width * rows
+        return _MATRICES_IN_A_TASK * 8 * rows**2 + bytes_for_states(32 * 2**width * rows, width)
 
     @property
     def comparable(self) -> bool:
@@ -218,11 +259,25 @@ def plan_comparison(study: ComparisonStudy, built_in: bool, measuring: Measuring
 
 def _contenders(settings: KernelSettings, seed: int) -> list[Contender]:
     listed = [(spec, False) for spec in settings.fixed] + [(s, True) for s in settings.trained]
-    contenders = [_contender(spec, trained, seed) for spec, trained in listed]
+    contenders = [
+        variant
+        for spec, trained in listed
+        for variant in _at_each(_contender(spec, trained, seed), settings.bandwidths)
+    ]
     names = [contender.name for contender in contenders]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two kernels are both called {repeated[0]!r}", "remove or rename one")
     return contenders
+
+
+def _at_each(contender: Contender, bandwidths: list[Bandwidth]) -> list[Contender]:
+    if not (contender.quantum and bandwidths):
+        return [contender]
+    labels = ("" if each == "auto" else f", bandwidth {each:g}" for each in bandwidths)
+    return [
+        replace(contender, bandwidth=bandwidth, variant=label * (len(bandwidths) > 1))
+        for bandwidth, label in zip(bandwidths, labels, strict=True)
+    ]
 
 
 def _contender(spec: str, trained: bool, seed: int) -> Contender:

@@ -26,10 +26,12 @@ from qkfail.experiments.studies.data import Split, draw_rows
 from qkfail.experiments.studies.measured import Replay, measure
 from qkfail.experiments.studies.scoring import Points, Row, Selection
 from qkfail.kernels import Kernel, QuantumKernel
+from qkfail.kernels.concentration import is_concentrated, median_entry, serving_bandwidth
 from qkfail.learning.alignment.training import align
 from qkfail.learning.metrics import SCORES
 
 _CLASSICAL_COST = 100  # in gates
+_JUDGED_ROWS = 200
 _Key = tuple[str, Contender]  # a split's name and a kernel
 _Draws = list[tuple[Row, np.ndarray]]  # columns that describe each, and its training rows
 _Headed = tuple[Task, list[Row]]  # with the columns to put before each list of rows that it returns
@@ -43,11 +45,13 @@ _COLUMNS = {
     **dict.fromkeys([*SCORES, "accuracy_stderr", "alignment", "duality_gap"], float),
     **dict.fromkeys(["n_support", "shots"], "Int64"),
     **dict.fromkeys(["reported_error", "kernel_error"], float),
+    **dict.fromkeys(["bandwidth", "median_entry", "serving_bandwidth"], float),
 }
 
 
 def run_comparison(plan: ComparisonPlan, runner: Runner) -> ComparisonOutcome:
     kernels, rows = _align(plan, runner)
+    rows += _concentration(plan, kernels, runner)
     matrices = _matrices(plan, kernels)
     distinct = list(dict.fromkeys(matrices.values()))
     remember_study(plan.backend.active_ledger, plan.data, plan.ranges)
@@ -84,6 +88,11 @@ def run_comparison(plan: ComparisonPlan, runner: Runner) -> ComparisonOutcome:
         for contender in dict.fromkeys([*(model.contender for model in models + extra), None]):
             Cs = sorted({model.C for model in models + extra if model.contender is contender})
             testing += entries[name, contender].test_and_curve(Cs)
+        tested = {model.contender for model in models}
+        for contender in plan.contenders if plan.follows_width else ():
+            model = best_model(means[name], [contender])
+            if contender.quantum and contender not in tested and model not in extra:
+                testing.append(entries[name, contender].test([model.C]))
         for model in table_1:  # drawn with replacement, as the paper's authors did
             entry = entries[name, model.contender]
             testing.append(entry.fits("table1", entry.draws(tenths, replace=True), [model.C]))
@@ -146,9 +155,12 @@ class _Entry:
         task = Task(self.title, scoring.cross_validate, arguments, self._cost)
         return task, self._fold_headings("validation")
 
+    def test(self, Cs: list[float]) -> _Headed:
+        return self.fits("test", [({}, np.arange(len(self.split.train)))], Cs)
+
     def test_and_curve(self, Cs: list[float]) -> Iterator[_Headed]:
         curves, everything = self.plan.study.curves, np.arange(len(self.split.train))
-        yield self.fits("test", [({}, everything)], Cs)
+        yield self.test(Cs)
         # Every draw of all the rows without replacement is the same, and is the test's own task.
         shares_test = 1 in curves.sizes and not curves.replace
         if sizes := curves.sizes[:-1] if shares_test else curves.sizes:
@@ -231,8 +243,8 @@ def judge_reference(replay: Replay, case: Selection) -> list[list[Row]]:
 
 def _align(plan: ComparisonPlan, runner: Runner) -> tuple[dict[_Key, Kernel], list[Row]]:
     pairs = list(product(plan.splits, plan.contenders))
-    kernels = {(split.name, c): c.kernel for split, c in pairs}
-    trained = {(s.name, c): _Entry(plan, s, c, c.kernel) for s, c in pairs if c.trained}
+    kernels = {(split.name, c): plan.start(split, c) for split, c in pairs}
+    trained = {(s.name, c): _Entry(plan, s, c, kernels[s.name, c]) for s, c in pairs if c.trained}
     results = runner.run("Aligning", [entry.alignment() for entry in trained.values()])
     rows = []
     for (key, entry), found in zip(trained.items(), results, strict=True):
@@ -241,6 +253,36 @@ def _align(plan: ComparisonPlan, runner: Runner) -> tuple[dict[_Key, Kernel], li
         heading = entry.heading("alignment")
         rows += [heading | {"step": step, "alignment": value} for step, value in found["history"]]
     return kernels, rows
+
+
+def judge_concentration(kernel: QuantumKernel, X: np.ndarray) -> Row:
+    """The bandwidth, the median fidelity and, if that is concentrated, a bandwidth that serves."""
+    row: Row = {"bandwidth": kernel.bandwidth, "median_entry": median_entry(kernel, X)}
+    if is_concentrated(kernel(X[:: 1 + len(X) // _JUDGED_ROWS])):
+        row["serving_bandwidth"] = serving_bandwidth(kernel, X)
+    return row
+
+
+def _concentration(plan: ComparisonPlan, kernels: dict[_Key, Kernel], runner: Runner) -> list[Row]:
+    """A row for each circuit on each split, unless it is measured and too slow to simulate."""
+    if not (plan.follows_width and plan.scheme.estimates_fidelity):
+        return []
+    entries = [
+        _Entry(plan, split, c, kernels[split.name, c])
+        for split, c in product(plan.splits, plan.contenders)
+        if c.quantum and (plan.is_exact or _is_quick(c, plan))
+    ]
+    tasks = [
+        Task(each.title, judge_concentration, (each.kernel, plan.training(each.split, True).X))
+        for each in entries
+    ]
+    found = runner.run("Judging concentration", tasks)
+    return [each.heading("concentration") | row for each, row in zip(entries, found, strict=True)]
+
+
+def _is_quick(contender: Contender, plan: ComparisonPlan) -> bool:
+    measured = clone(contender.kernel).set_params(backend=plan.backend, scheme=plan.scheme)
+    return measured.exact_twin(plan.data.X.shape[1]) is not None
 
 
 def _matrices(plan: ComparisonPlan, kernels: dict[_Key, Kernel]) -> dict[_Key, Matrix]:

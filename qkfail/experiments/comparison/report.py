@@ -11,7 +11,7 @@ from sklearn.base import clone
 from qkfail import specs
 from qkfail.backends import Backend
 from qkfail.circuits import fidelity_circuit
-from qkfail.experiments.comparison import published
+from qkfail.experiments.comparison import published, widths
 from qkfail.experiments.comparison.figures import all_figures, model_look
 from qkfail.experiments.comparison.outcome import (
     REFERENCES,
@@ -25,9 +25,10 @@ from qkfail.experiments.reports import page, pictures, style
 from qkfail.experiments.reports.page import Finding, percent, power_of_ten, signed_points
 from qkfail.experiments.studies.data import Split
 from qkfail.learning.metrics import SCORES
+from qkfail.limits import WIDEST_NARROW
 
 _MAJORITY = "majority baseline"
-_MOST_GATES_DRAWN = 100
+_MOST_GATES_DRAWN, _QUBITS_DRAWN = 100, 5  # the qubits are those of a wide circuit
 _SPRAWLING = ("IQP", "ZZ")  # a wide gate on every pair of qubits: only small ones fit on a slide
 
 
@@ -45,6 +46,7 @@ def render_comparison(outcome: ComparisonOutcome, file: Path) -> str:
         figures=pictures.embedded(plan.data, plan.splits, all_figures(outcome)),
         circuits=circuits,
         tables=list(_tables(outcome)),
+        widths=widths.table(outcome),
         colour=lambda model: model_look(outcome, model)["color"],
         scores=SCORES,
         published=published if outcome.is_beside_paper else None,
@@ -73,6 +75,7 @@ def summarise_comparison(outcome: ComparisonOutcome) -> str:
         accuracy = outcome.majority_test(split)["accuracy"]
         lines.append(f"  {_MAJORITY:<{width}}  {'':<11} {accuracy:.3f}  (always {always})")
         lines += [f"  {m.contender.name}. {text}" for m, text in _class_recalls(outcome, split)]
+    lines += widths.summary(outcome)
     if outcome.measurements:
         lines.append(f"\nMeasured on {plan.backend.describe()}. Kernel error (root mean square):")
         for each in dict.fromkeys(outcome.measurements.values()):
@@ -87,6 +90,7 @@ def summarise_comparison(outcome: ComparisonOutcome) -> str:
 
 def findings(outcome: ComparisonOutcome) -> list[Finding]:
     found = [find(outcome) for find in (_winner, _leak, _held_out, _large_penalty, _alignment)]
+    found = [*widths.findings(outcome), *found]
     if outcome.measurements:
         found = [_error(outcome), *_price(outcome), _references(outcome), *found]
     return [finding for finding in found if finding is not None]
@@ -97,7 +101,7 @@ def _error(outcome: ComparisonOutcome) -> Finding:
     model = outcome.best(split, True)
     assert model is not None
     measured = outcome.measurements[split.name, model.contender]
-    true = "The circuit is too wide to simulate, so the true error is unknown."
+    true = "The circuit is too wide and entangled to simulate, so the true error is unknown."
     if measured.true_error is not None:
         true = f"Against the exact kernel, the true error is {measured.true_error:.4f}."
     return Finding(
@@ -173,7 +177,7 @@ def _winner(outcome: ComparisonOutcome) -> Finding:
     lead = f"The chosen {kind} kernel scores {_score(outcome, split, first)} on a random split."
     detail = f"Cross-validation chose {outcome.model_label(split, first)}."
     if quantum and classical:
-        lead_by = _clear_difference(outcome, (split, quantum), (split, classical))
+        lead_by = outcome.clear_difference((split, quantum), (split, classical))
         verdict = "too close to call on this many test rows"
         if lead_by:
             verdict = f"clearly {'worse' if lead_by > 0 else 'better'}"
@@ -201,7 +205,7 @@ def _leak(outcome: ComparisonOutcome) -> Finding:
     if data.groups is None:
         return page.ungrouped(neighbour, copied)
     shared = np.isin(data.groups[split.test], data.groups[split.train]).mean()
-    drop = _clear_difference(outcome, (split, None), (grouped[0], None))
+    drop = outcome.clear_difference((split, None), (grouped[0], None))
     lead = "A nearest neighbour" if drop <= 0 else "That split leaks: a nearest neighbour"
     return Finding(
         f"{lead} scores {percent(neighbour)} on it.",
@@ -247,15 +251,15 @@ def _large_penalty(outcome: ComparisonOutcome) -> Finding | None:
 
 def _alignment(outcome: ComparisonOutcome) -> Finding | None:
     contenders = outcome.plan.contenders
-    fixed = {contender.spec: contender for contender in contenders if not contender.trained}
-    trained = [c for c in contenders if c.trained and c.quantum and c.spec in fixed]
+    fixed = {(c.spec, c.variant): c for c in contenders if not c.trained}
+    trained = [c for c in contenders if c.trained and c.quantum and (c.spec, c.variant) in fixed]
     if not (trained := [c for c in trained if c not in outcome.untrainable]):
         return None
     split = outcome.plan.splits[0]
     ends = [outcome.rows("alignment", split, c.name).alignment.iloc[[0, -1]] for c in trained]
     before, after = np.mean(ends, axis=0)
     best = validation_means(outcome.results, split).max()
-    gain = np.mean([best[c.name] - best[fixed[c.spec].name] for c in trained])
+    gain = np.mean([best[c.name] - best[fixed[c.spec, c.variant].name] for c in trained])
     scope = f"Averaged over {len(trained)} circuits on" if len(trained) > 1 else "On"
     return Finding(
         f"Training the circuits changes validation accuracy by {signed_points(gain)} points.",
@@ -266,15 +270,6 @@ def _alignment(outcome: ComparisonOutcome) -> Finding | None:
 
 def _score(outcome: ComparisonOutcome, split: Split, model: TunedModel | None) -> str:
     return percent(outcome.test(split, model).accuracy)
-
-
-def _clear_difference(outcome: ComparisonOutcome, *pair: tuple[Split, TunedModel | None]) -> float:
-    """The first test accuracy less the second, or 0 where Newcombe's 95% interval includes 0."""
-    first, second = (outcome.test(*tested).accuracy for tested in pair)
-    if first < second:
-        return -_clear_difference(outcome, *pair[::-1])
-    (low, _), (_, high) = (outcome.interval(*tested) for tested in pair)
-    return first - second if first - second > np.hypot(first - low, high - second) else 0.0
 
 
 def _diagnostics(outcome: ComparisonOutcome) -> tuple[str, list[str]]:
@@ -300,22 +295,36 @@ def _circuits(outcome: ComparisonOutcome) -> Iterator[dict[str, Any]]:
         yield _drawing(shown.title, plan.circuit(shown), shown.depth or 1) | {"is_fidelity": False}
     if embeddings:
         small = min(embeddings, key=lambda c: (c.kind in _SPRAWLING, len(plan.circuit(c))))
-        circuit = fidelity_circuit(embeddings[small], plan.data.X.shape[1])
-        yield _drawing(small.title, circuit, layers=1) | {"is_fidelity": True}
+        if not small.kernel.is_wide(features := plan.data.X.shape[1]):
+            circuit = fidelity_circuit(embeddings[small], features)
+            yield _drawing(small.title, circuit, layers=1) | {"is_fidelity": True}
 
 
 def _drawing(name: str, circuit: QuantumCircuit, layers: int) -> dict[str, Any]:
     gates = len(circuit) // layers
-    drawn = min(gates, _MOST_GATES_DRAWN)
-    figure, share = pictures.circuit_figure(circuit, drawn)
+    is_cut = circuit.num_qubits > WIDEST_NARROW
+    shown = _first_qubits(circuit, gates) if is_cut else circuit
+    drawn = min(gates, len(shown), _MOST_GATES_DRAWN)
+    figure, share = pictures.circuit_figure(shown, drawn)
     return {
         "name": name,
         "layers": layers,
         "gates": gates,
         "drawn": drawn,
+        "qubits_drawn": shown.num_qubits if is_cut else None,
         "image": style.svg_address(figure),
         "share": share,
     }
+
+
+def _first_qubits(circuit: QuantumCircuit, gates: int) -> QuantumCircuit:
+    """Those of the first `gates` gates that stay among the first few qubits."""
+    part = QuantumCircuit(_QUBITS_DRAWN)
+    for gate in circuit.data[:gates]:
+        qubits = [circuit.find_bit(qubit).index for qubit in gate.qubits]
+        if max(qubits, default=0) < _QUBITS_DRAWN:
+            part.append(gate.operation, qubits)
+    return part
 
 
 def _tables(outcome: ComparisonOutcome) -> Iterator[dict[str, Any]]:

@@ -167,7 +167,9 @@ class ClassifierJob:
         if (kernel := self.kernel.exact_twin(self._scaled.shape[1])) is None:
             return {}
         rows, trials = self._scaled[self._split.train[self._tuning]], {}
-        for spread in _SPREADS:
+        # A wide circuit gets spreads around the one at which its fidelities do not vanish.
+        shrink = min(self.kernel.default_spread(rows) / _SPREADS[1], 1)
+        for spread in (shrink * usual for usual in _SPREADS):
             gram = kernel(spread * rows)
             if not kernel.is_definite:
                 require_psd(gram)

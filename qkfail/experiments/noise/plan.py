@@ -11,7 +11,14 @@ from qkfail.backends import Statevector
 from qkfail.errors import InputError, prefixed
 from qkfail.experiments.choices import Measuring, require_width
 from qkfail.experiments.noise.apparatus import PARTS, Apparatus
-from qkfail.experiments.studies.base import BackendSpec, DeviceSpec, KernelSpec, Plan, StudySettings
+from qkfail.experiments.studies.base import (
+    BackendSpec,
+    DeviceSpec,
+    KernelSpec,
+    Plan,
+    StudySettings,
+    bytes_for_states,
+)
 from qkfail.experiments.studies.data import load_dataset, make_splits, reads_all
 from qkfail.settings import Section
 
@@ -173,8 +180,12 @@ class NoisePlan(Plan):
     @property
     def task_bytes(self) -> int:
         rows = len(self.data.y)
-        each = max(m.make_backend(0).bytes_per_point(self.width(m)) for m in self.apparatuses)
-        return _MATRICES_IN_A_TASK * 8 * rows**2 + each * rows
+        widths = {each: self.width(each) for each in self.apparatuses}
+        states = max(
+            bytes_for_states(rows * each.make_backend(0).bytes_per_point(width), width)
+            for each, width in widths.items()
+        )
+        return _MATRICES_IN_A_TASK * 8 * rows**2 + states
 
 
 def plan_noise(study: NoiseStudy, built_in: bool, measuring: Measuring) -> NoisePlan:

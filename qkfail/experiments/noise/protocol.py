@@ -107,8 +107,10 @@ def _task(
     plan: NoisePlan, split: Split, apparatus: Apparatus, repeats: int, treatments: list[Treatment]
 ) -> Task:
     seed, points = plan.study.seed, scoring.scaled_points(plan.data, split, angles=True)
-    embedding = apparatus.exact_kernel(seed).embedding
-    case = Selection(*points, split.folds, plan.study.selection.C)
+    kernel = apparatus.exact_kernel(seed)
+    embedding, spread = kernel.embedding, kernel.default_spread(points[0].X)
+    train, test = (replace(part, X=spread * part.X) for part in points)
+    case = Selection(train, test, split.folds, plan.study.selection.C)
     backends = [apparatus.make_backend(seed, repeat) for repeat in range(repeats)]
     title = f"{apparatus.kernel} on {apparatus.backend} and the {split.name} split"
     cost = repeats * (plan.width(apparatus) / 4 + len(treatments))

@@ -10,7 +10,10 @@ from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, model_va
 from qkfail import specs
 from qkfail.experiments.studies.data import Dataset, DataSettings, Split, SplitSettings
 from qkfail.learning.metrics import classification_scores
+from qkfail.limits import WIDEST_NARROW
 from qkfail.settings import Section, beside_study_file
+
+_BLOCKS_OF_STATES = 10**9  # bytes
 
 
 def _locate_kernel(name: str, info: ValidationInfo) -> str:
@@ -32,6 +35,11 @@ def _locate_backend(name: str, info: ValidationInfo) -> str:
     if "device" in spec.arguments:
         spec = spec.changed(device=_locate_device(spec.arguments["device"], info))
     return str(spec)
+
+
+def bytes_for_states(needed: int, width: int) -> int:
+    """What a task keeps of states that need so much in all. Wide ones are taken in blocks."""
+    return min(needed, _BLOCKS_OF_STATES) if width > WIDEST_NARROW else needed
 
 
 def ascending(values: list[float]) -> list[float]:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Self
 import numpy as np
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from qkfail.errors import InputError
-from qkfail.experiments.data_names import OPEN_HOLE, SOURCES, open_hole_source
+from qkfail.errors import InputError, refuse
+from qkfail.experiments.data_names import DIGITS, OPEN_HOLE, SOURCES, open_hole_source
+from qkfail.experiments.studies.digits import DIGITS_CREDIT, digits_table
 from qkfail.files import LabelledTable, positive_class, read_histories, read_labelled_table
 from qkfail.files.strains.histories import holds_histories
 from qkfail.laminate import LabelledStrains, load_open_hole, sample_histories
@@ -31,7 +32,17 @@ def _locate(table: Path, info: ValidationInfo) -> Path:
     if open_hole_source(table, folder=beside_study_file("", info)):
         return table
     file = beside_study_file(table, info)
+    if table == DIGITS and not file.is_file():
+        return table
     return file.absolute() if str(file) in SOURCES else file
+
+
+def _names_digits(table: Path) -> bool:
+    return table == DIGITS and not table.is_file()
+
+
+def _holds_histories(table: Path) -> bool:
+    return not _names_digits(table) and holds_histories(table)
 
 
 class DataSettings(Section):
@@ -52,7 +63,7 @@ class DataSettings(Section):
 
     @property
     def is_histories(self) -> bool:
-        return self.table is None or self.source is not None or holds_histories(self.table)
+        return self.table is None or self.source is not None or _holds_histories(self.table)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -76,7 +87,7 @@ class DataSettings(Section):
         """
         base = self
         if table is not None:
-            is_histories = open_hole_source(table) or holds_histories(table)
+            is_histories = open_hole_source(table) or _holds_histories(table)
             kept = self.model_dump(include=_HISTORY_KEYS) if is_histories else {}
             base = type(self)().model_copy(update=kept | {"table": table})
         columns = {k: v for k, v in {"label": label, "group": group}.items() if v is not None}
@@ -101,6 +112,7 @@ class Dataset:
     built_in: bool  # the open-hole plate's 98 paths, from either source
     is_abaqus: bool = False  # whether they are the simulations of the paper's authors
     notes: tuple[str, ...] = ()  # on how the user's file was read
+    credit: str | None = None
 
     @property
     def group_noun(self) -> str:
@@ -113,7 +125,7 @@ class Dataset:
             return CREDIT
         if self.built_in:
             return "the open-hole plate, simulated by qkfail's own finite-element model"
-        return self.name
+        return self.credit or self.name
 
 
 def load_dataset(settings: DataSettings, seed: int) -> Dataset:
@@ -122,6 +134,9 @@ def load_dataset(settings: DataSettings, seed: int) -> Dataset:
     if source is not None:
         return _open_hole(load_open_hole(seed, source=source, **options), source == "abaqus")
     assert file is not None
+    if _names_digits(file):
+        refuse("the digits", **settings.model_dump(include={*_TABLE_KEYS, "sheet"}))
+        return replace(dataset_of("digits", digits_table()), credit=DIGITS_CREDIT)
     if not settings.is_histories:
         columns = settings.model_dump(include=_TABLE_KEYS)
         return dataset_of(file.name, read_labelled_table(file, sheet=sheet, **columns))

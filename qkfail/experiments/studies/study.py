@@ -82,11 +82,11 @@ def run_study(
     Parameters
     ----------
     name_or_file : str or Path
-        "quick", "paper", "noise", or a TOML study file.
+        "quick", "paper", "noise", "widths", or a TOML study file.
     out : str or Path, optional
         The output folder. By default, results/NAME.
     data : str or Path, optional
-        A table, histories, "open-hole" or "open-hole-abaqus", in place of the study's own data.
+        A table, histories, "open-hole", "open-hole-abaqus" or "digits", in place of its own data.
     label, group, sheet : str, optional
         The table's columns of classes and of groups, and its sheet in a workbook.
     jobs : int, optional

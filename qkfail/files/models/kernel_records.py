@@ -12,6 +12,8 @@ from qkfail.backends.devices.profiles import DeviceProfile
 from qkfail.circuits.embeddings import TrainableEmbedding
 from qkfail.circuits.gates import to_circuit
 from qkfail.errors import InputError
+from qkfail.kernels.estimate import side_of
+from qkfail.kernels.gradients import unroll
 
 _CLASSES: dict[str, Any] = {
     name: kind
@@ -103,8 +105,7 @@ def _checked(record: Any, kernel: Any, points: np.ndarray) -> dict[str, Any]:
     try:
         twin = rebuild(record)
         if isinstance(kernel, kernels.QuantumKernel) and "embedding__source" in settings:
-            overlaps = np.vecdot(kernel.states(points[:8]), twin.states(points[:8]))
-            is_same = np.allclose(np.abs(overlaps), 1, rtol=0, atol=1e-12)
+            is_same = _prepare_the_same_states(kernel, twin, points[:8])
         else:
             is_same = not kernel.is_exact or np.allclose(kernel(points[:8]), twin(points[:8]))
     except Exception:  # the OpenQASM parser's errors share no narrower base class
@@ -116,3 +117,21 @@ def _checked(record: Any, kernel: Any, points: np.ndarray) -> dict[str, Any]:
             "use standard gates and plain parameter names in its circuit",
         )
     return record
+
+
+def _prepare_the_same_states(
+    kernel: kernels.QuantumKernel, twin: kernels.QuantumKernel, points: np.ndarray
+) -> bool:
+    if not kernel.is_wide(points.shape[1]):
+        overlaps = np.vecdot(kernel.states(points), twin.states(points))
+        return np.allclose(np.abs(overlaps), 1, rtol=0, atol=1e-12)
+    # A wide circuit may be one that only a device can run, so its gates are compared.
+    (gates, angles), (twin_gates, twin_angles) = (_gates_at(k, points) for k in (kernel, twin))
+    return gates == twin_gates and np.allclose(angles, twin_angles, rtol=0, atol=1e-12)
+
+
+def _gates_at(kernel: kernels.QuantumKernel, points: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    template, theta = kernel.embedding.template(points.shape[1]), kernel.embedding.theta
+    side = side_of(template, points, {"theta": theta, "bandwidth": np.array(kernel.bandwidth)})
+    gates = [gate[:2] if gate.parameters else gate for gate in template.gates]
+    return gates, unroll(template).angles(side.values)

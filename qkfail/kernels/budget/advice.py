@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from qkfail import specs
-from qkfail.backends import Backend, Price, Shots, Side, Statevector
+from qkfail.backends import Backend, Price, Request, Shots, Side, Statevector
 from qkfail.backends.requests import distinct_rows
 from qkfail.backends.workload import MAX_SHOTS, Workload
 from qkfail.checks import as_points, positive_number
@@ -332,8 +332,9 @@ class Trials:
         self._new, self._compared = new, compared
         rows = np.random.default_rng(0).permutation(distinct_rows(points.values)[0])
         self._points, self._held = replace(points, values=rows), _held_out(len(rows))
-        states = Statevector().states(_rows(self._points, slice(self._held + compared)))
-        self._exact = Statevector().fidelities(states, states[self._held :])
+        judged = _rows(self._points, slice(self._held + compared))
+        request = Request(judged, _rows(judged, slice(self._held, None)))
+        self._exact = Statevector().run([request])[0].mean
         self._spread = float(self._exact.std())
 
     def errors(self, scheme: Scheme, backend: Backend) -> tuple[float, float]:

@@ -14,12 +14,14 @@ from qkfail.backends import Statevector
 from qkfail.backends.requests import distinct_rows
 from qkfail.checks import as_points, whole_number
 from qkfail.errors import InputError
+from qkfail.kernels.concentration import is_concentrated, remedy_for, serving_bandwidth
 from qkfail.kernels.quantum import QuantumKernel
 from qkfail.kernels.worth import noise_of_one_shot
 
 _SAMPLE, _MIN_SAMPLE, _AMPLITUDES = 200, 32, 2**21
 _RESOLUTION = 10  # the spread over the shot noise, at the shots needed
 _RIDGE = 1e-3
+_LEAST_SPREAD = 0.02  # with less, the kernel is concentrated
 _WEAK_SIGNAL = 0.05
 _WIDE_SCHEMES = "use the projected or the bit-flips scheme"
 
@@ -28,7 +30,7 @@ _WIDE_SCHEMES = "use the projected or the bit-flips scheme"
 class Diagnostics:
     """What `diagnose` found about a fidelity kernel.
 
-    Whatever needs a simulation is None if the circuit is too wide for one.
+    Whatever needs a simulation is None if the circuit is too wide and entangled for one.
 
     Parameters
     ----------
@@ -50,11 +52,13 @@ class Diagnostics:
         How far the nearest RBF kernel is, and its gamma on the features as given.
     ridge : float
         What was added to that kernel's diagonal.
+    bandwidth : float or None
+        For a concentrated kernel, the bandwidth that lifts the median entry to at least 0.2.
 
     Examples
     --------
     >>> Diagnostics(width=100, shots=None, signal=None).sentences()[0]
-    'A circuit of 100 qubits is too wide to simulate here...'
+    'This circuit of 100 qubits is too entangled to simulate quickly...'
     """
 
     width: int
@@ -69,6 +73,7 @@ class Diagnostics:
     geometric_difference: float | None = None
     gamma: float | None = None  # of the nearest RBF kernel, on the features as given
     ridge: float = _RIDGE
+    bandwidth: float | None = None  # that would serve, if the kernel is concentrated
 
     def sentences(self) -> list[str]:
         """Put each finding in plain words, with what to do about it.
@@ -79,9 +84,9 @@ class Diagnostics:
         """
         if not self.points:
             unknown = (
-                f"A circuit of {self.width} qubits is too wide to simulate here, so the spread, "
-                "the rank and the geometric difference are unknown. Fidelities tend to vanish at "
-                f"this width: measure a few points first, or {_WIDE_SCHEMES}."
+                f"This circuit of {self.width} qubits is too entangled to simulate quickly, so the "
+                "spread, the rank and the geometric difference are unknown. Fidelities tend to "
+                f"vanish at this width: measure a few points first, or {_WIDE_SCHEMES}."
             )
             return [unknown, *self._on_signal()]
         findings = self._on_spread(), *self._on_signal(), *self._on_shots()
@@ -98,8 +103,9 @@ class Diagnostics:
                 f"{facts} All points look alike, which takes a large C and many shots: scale the "
                 "features, or raise the bandwidth."
             )
-        if self.spread < 0.02:
-            return f"{facts} The kernel is concentrated: lower the bandwidth, or use fewer qubits."
+        if self.spread < _LEAST_SPREAD or self.bandwidth:
+            remedy = remedy_for(self.bandwidth)
+            return f"{facts} The kernel is concentrated: {remedy}, or use fewer qubits."
         return f"{facts} The kernel is not concentrated."
 
     def _on_signal(self) -> list[str]:
@@ -177,6 +183,7 @@ def diagnose(kernel: QuantumKernel, X: ArrayLike) -> Diagnostics:
         return known
 
     size = np.clip(_AMPLITUDES >> width, _MIN_SAMPLE, _SAMPLE)
+    size = _SAMPLE if kernel.is_wide(points.shape[1]) else size  # a tensor network, if it is quick
     points = np.random.default_rng(0).permutation(points)[:size]
     gram = exact(points)
     entries = gram[np.triu_indices(len(gram), 1)].clip(0, 1)
@@ -184,6 +191,8 @@ def diagnose(kernel: QuantumKernel, X: ArrayLike) -> Diagnostics:
     spread = float(entries.std())
     needed = max(math.ceil((_RESOLUTION * one_shot / spread) ** 2), 1) if spread > 1e-14 else None
     difference, gamma = _nearest_rbf(gram, points)
+    is_faint = spread < _LEAST_SPREAD or is_concentrated(gram)
+    serving = serving_bandwidth(exact, points) if is_faint else None
     return replace(
         known,
         points=len(points),
@@ -194,6 +203,7 @@ def diagnose(kernel: QuantumKernel, X: ArrayLike) -> Diagnostics:
         effective_rank=effective_rank(gram),
         geometric_difference=difference,
         gamma=gamma,
+        bandwidth=None if serving == kernel.bandwidth else serving,
     )
 
 

@@ -88,6 +88,9 @@ class FitSetup:
         if not isinstance(kernel, Kernel):
             raise InputError(f"kernel must be an object such as QuantumKernel(...), not {kernel!r}")
         self.kernel: Kernel = clone(kernel)
+        if spreads is None:
+            shrink = kernel.default_spread(self._spreads[0] * self.training.points)
+            self._spreads = [shrink * spread for spread in self._spreads]
 
     def settings(self) -> tuple[float, list[float]]:
         """Choose the spread, and the values of C that are still to be compared.
@@ -163,13 +166,13 @@ class Trainer:
         gram, angles = self._gram[np.ix_(rows, rows)], self._spread * training.points[rows]
         weights = np.where(training.is_unloaded[rows], _UNLOADED_WEIGHT, 1)
         machines = fit_path(gram, training.failed[rows], Cs, weights=weights, checked=True)
-        if self._kernel.is_exact:
+        if self._kernel.is_exact and not self._kernel.is_wide(angles.shape[1]):
             parts = [
                 (self._kernel, angles[m.support], -m.coef[0], -m.intercept[0]) for m in machines
             ]
         else:
-            # A search takes 100,000 points, and each would cost a row of circuits. So the decision
-            # values at the training points, which are known, are interpolated.
+            # A search takes 100,000 points, and each would cost a row of circuits or of wide
+            # overlaps. So the decision values at the training points are interpolated.
             values = -np.hstack([machine.decision_values(gram) for machine in machines])
             bump = RBF(1 / self._spread**2)
             fits = solve(bump(angles) + 1e-4 * np.eye(len(rows)), values, assume_a="pos")

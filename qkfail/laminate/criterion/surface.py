@@ -65,9 +65,10 @@ class KernelExpansion:
     def _observable(self) -> np.ndarray | None:
         """The weighted centres as one quantum operator, if that is smaller than their states."""
         kernel, centres = self.kernel, self.centres
-        if isinstance(kernel, QuantumKernel) and 2 * kernel.states(centres[:1]).size < len(centres):
-            return weighted_projectors(kernel, centres, self.coef[None])[0]
-        return None
+        if not isinstance(kernel, QuantumKernel):
+            return None
+        is_smaller = 2 * 2 ** kernel.half(centres.shape[1]).width < len(centres)
+        return weighted_projectors(kernel, centres, self.coef[None])[0] if is_smaller else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,7 +56,7 @@ def alignment_gradient(
     kernel: Kernel,
     X: ArrayLike,
     y: ArrayLike,
-    method: str = "parameter-shift",
+    method: str | None = None,
     *,
     centered: bool = False,
     parameter: str | None = None,
@@ -69,9 +69,9 @@ def alignment_gradient(
     kernel : Kernel
     X, y, centered
         As for `target_alignment`.
-    method : {"parameter-shift", "adjoint", "spsa"}
-        The first runs on any backend. "adjoint" is much faster, but needs `Statevector`. "spsa" is
-        a rough estimate along one random direction.
+    method : {"adjoint", "parameter-shift", "spsa"}, optional
+        "adjoint" is the fastest, and the default on `Statevector`. "parameter-shift" runs on any
+        backend, and is the default on the others. "spsa" is a rough estimate along one direction.
     parameter : str, optional
         "theta", "bandwidth" or "gamma". By default theta, or a classical kernel's gamma.
     seed : int, optional
@@ -108,7 +108,7 @@ def alignment_and_gradient(
     Parameters
     ----------
     kernel, X, y, method, centered, parameter, seed
-        As for `alignment_gradient`, but the default method is the fastest that the backend allows.
+        As for `alignment_gradient`.
 
     Returns
     -------

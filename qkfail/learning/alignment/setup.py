@@ -71,12 +71,16 @@ class AlignmentSetup:
     def first_start(self) -> np.ndarray:
         """Where the first run starts. A lone bandwidth or gamma is scanned for its best value.
 
-        Far from that value, a small batch would see no slope.
+        Far from that value, a small batch would see no slope. Nor has a concentrated kernel any, so
+        a wide circuit's bandwidth is lowered first.
         """
+        first = self.space.start
+        if self.space.is_scale.any():
+            first = first + self.space.is_scale * np.log(self._kernel.default_spread(self.points))
         if not (self._kernel.is_exact and self.runs and self.space.is_scale.tolist() == [True]):
-            return self.space.start
+            return first
         rows = _monitored_rows(self.codes, _SCANNED_ROWS)
-        starts = [self.space.start + power * _SCALE_STEP for power in _SCANNED_POWERS]
+        starts = [first + power * _SCALE_STEP for power in _SCANNED_POWERS]
         grams = (self.gram_at(start, rows) for start in starts)
         scores = [_sample_score(gram, self.codes, rows, self.centered) for gram in grams]
         return starts[scores.index(max(scores))]

@@ -75,7 +75,7 @@ def align(
     parameters : sequence of str, optional
         Among "theta", "bandwidth" and "gamma". By default, all that the kernel has.
     method : str, optional
-        As for `alignment_gradient`. By default, the fastest that the backend allows.
+        As for `alignment_gradient`.
     monitor_size : int
         The most rows behind the history. A measured kernel is also judged on these alone.
     on_device : bool
@@ -95,6 +95,7 @@ def align(
     trainee = require_kernel(kernel)
     if isinstance(kernel, QuantumKernel):
         trainee = kernel.for_training(on_device)
+        trainee.require_room()
     setup = AlignmentSetup(
         trainee, X, y, steps, batch_size, restarts, parameters, monitor_size, centered
     )
@@ -107,6 +108,8 @@ def align(
 
     gram = setup.gram_at(None, setup.judged)
     require_contrast(gram, points)
+    if not space.is_scale.any():
+        trainee.warn_if_concentrated(points, gram)
     initial = score(gram, setup.codes[setup.judged], centered)
     del gram
 

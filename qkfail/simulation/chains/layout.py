@@ -18,8 +18,8 @@ from scipy.sparse.csgraph import depth_first_order, reverse_cuthill_mckee
 
 from qkfail.circuits import Template
 from qkfail.circuits.gates import COMMUTES_WITH, Gate
+from qkfail.limits import MAX_BOND
 
-MAX_BOND = 64  # a pair then takes a tenth of a millisecond for each qubit
 WARM_UP = 24  # qubits, after which a ring has usually forgotten its start
 _MOST_COUPLERS = 12  # for each qubit; no order of the qubits gives more of them a small bond
 
