@@ -18,6 +18,7 @@ from qkfail.simulation.arrays import CPU, Place
 _LONGEST_AS_DENSITY = 4  # states of up to this many amplitudes take one product
 _SHORTEST_FOR_THREE = 64  # states of at least this many take three
 _MANY_ROWS = 80  # with fewer rows on a side, the copies that those two routes make do not pay
+_TINY = 2**18  # fewer products of two amplitudes take hardly longer than asking for the threads
 _SHARE = 2**26  # a thread takes about this many products of two amplitudes at a time
 
 # Sums a function of the same range of amplitudes on both sides, over all ranges.
@@ -41,7 +42,7 @@ def fidelities(left: np.ndarray, right: np.ndarray | None = None, place: Place =
         return tile_of(partial(_summed, *both, place), columns is None)
 
     if height <= side and height * width <= side**2:
-        if _SHORTEST_FOR_THREE <= length <= place.chunk_amplitudes:
+        if length <= place.chunk_amplitudes and height * width * length >= _TINY:
             return place.each(partial(tile, left), [right])[0]  # BLAS's threads would change bits
         return tile(left, right)
 
