@@ -143,7 +143,9 @@ def plan(
             cost, remarks = run.price()
             if device.dry_run:
                 remarks.insert(0, _dry_run(run.dry_run(), cost))
-            if len(errors := run.forecast()) > 1:
+            if rehearsal := run.wide_rehearsal():
+                remarks += rehearsal
+            elif len(errors := run.forecast()) > 1:
                 remarks.append(_expected(run, errors[0], (min(errors), max(errors))))
             elif run.backend.finding is not None:
                 remarks.append(run.basis_of_errors())

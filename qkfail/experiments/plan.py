@@ -20,6 +20,7 @@ from qkfail.experiments.running.tasks import OnProgress
 from qkfail.experiments.studies.study import built_in_studies, outline_of, prepare_study
 from qkfail.kernels import QuantumKernel, parse_kernel, recommend
 from qkfail.kernels.budget.advice import Advice, forecast
+from qkfail.kernels.budget.rehearsal import POINTS, rehearse_on_emulator
 from qkfail.learning.alignment.training import alignment_price
 
 DEFAULT_DEVICE = "ibm:fez"
@@ -106,6 +107,22 @@ class PlannedRun:
             reason = refusal.message(in_remedy={"max_error": "--max-error"})
             return price, [*remarks, f"The run would be refused: {reason}."]
         return price, remarks
+
+    def wide_rehearsal(self) -> list[str]:
+        """Say what is left of the largest matrix on the emulator, if its circuit is wide."""
+        kernel, X, shots = self.largest.kernel, self.largest.training, self.backend.shots
+        if not (shots and kernel.is_wide(X.shape[1])):
+            return []
+        heading = f"In a rehearsal of {POINTS} points on the emulator,"
+        try:
+            found = rehearse_on_emulator(kernel, X, shots)
+        except ServiceError:  # the price says why
+            return []
+        except InputError as refusal:
+            return [f"Do not pay for this run. {heading} {refusal}."]
+        if found is None:
+            return []
+        return [f"{heading} the entries have {found} with exact ones. {self.basis_of_errors()}"]
 
     def pilot(self) -> None:
         """Send a pilot of the largest circuit, unless the ledger has today's."""

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from qkfail.backends.requests import distinct_rows
-from qkfail.errors import InputError
+from qkfail.errors import SchemeError
 
 if TYPE_CHECKING:
     from qkfail.kernels.quantum import QuantumKernel
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 # Few and round, so that a few more rows seldom change the choice, and with it every circuit.
 BANDWIDTHS = tuple(float(f"{2 ** (-step / 2):.2g}") for step in range(-20, 61))
 _SERVING_MEDIAN = 0.2  # about where the usual rules for an RBF's gamma put it
-_FAINT = 0.05  # an SVM all but ignores a neighbour with a smaller entry
+FAINT = 0.05  # an SVM all but ignores a neighbour with a smaller entry
 _SAME_POINT = 0.99
 _SAMPLE, _JUDGED_ROWS = 32, 256
 
@@ -44,7 +44,7 @@ def is_concentrated(gram: np.ndarray) -> bool:
     """Whether most rows resemble no other point, not even their nearest."""
     rows = gram[:: 1 + len(gram) // _JUDGED_ROWS]
     is_other = rows < _SAME_POINT * rows.max(axis=1, keepdims=True)
-    return bool(is_other.any() and np.median((rows * is_other).max(axis=1)) < _FAINT)
+    return bool(is_other.any() and np.median((rows * is_other).max(axis=1)) < FAINT)
 
 
 def remedy_for(bandwidth: float | None) -> str:
@@ -55,7 +55,7 @@ def remedy_for(bandwidth: float | None) -> str:
 def warn_of_concentration(kernel: "QuantumKernel", X: np.ndarray) -> None:
     """Only a warning, since a search over the bandwidth passes through such kernels."""
     warnings.warn(
-        f"the kernel is concentrated: most points have a fidelity below {_FAINT} with all others, "
+        f"the kernel is concentrated: most points have a fidelity below {FAINT} with all others, "
         f"so a model can only memorise them: {remedy_for(serving_bandwidth(kernel, X))}",
         stacklevel=3,
     )
@@ -64,7 +64,7 @@ def warn_of_concentration(kernel: "QuantumKernel", X: np.ndarray) -> None:
 def require_hits(kernel: "QuantumKernel", X: np.ndarray, gram: np.ndarray, shots: int) -> None:
     """Refuse to measure `X` if no pair in the exact `gram` of a sample would read all zeros."""
     if (largest := gram[np.triu_indices(len(gram), 1)].max()) * shots < 1:
-        raise InputError(
+        raise SchemeError(
             f"the kernel is concentrated: no two of {len(gram)} sampled points have a fidelity "
             f"above {largest:.1g}, so {shots:,} shots would measure only zeros",
             remedy_for(serving_bandwidth(kernel, X)),

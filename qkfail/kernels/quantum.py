@@ -395,7 +395,6 @@ class QuantumKernel(Kernel):
             raise InputError(reason)
 
     def trainable(self, n_features: int) -> dict[str, Trainable]:
-        self._require_simulation(self.active_backend)
         effective = influential(self.half(n_features))[n_features:]
         theta, bandwidth = self._values().values()
         return {
@@ -445,21 +444,18 @@ class QuantumKernel(Kernel):
 
     def require_room(self) -> None:
         """Refuse a circuit that the backend cannot hold, before seconds go into building it."""
+        backend = self.active_backend
         if width := self._stated_width:
-            self.active_backend.require_width(width)
-            self._require_simulation(self.active_backend)
+            backend.require_width(width)
+        if width <= WIDEST_NARROW or backend.is_paid or backend.get_params().get("gpu"):
+            return
+        if backend.is_perfect or backend.calibration:  # a user's own backend may be a device
+            require_simulation(width, self.embedding.bond_bits, states=1)
 
     def _backend_with_room(self) -> Backend:
         if self._stated_width > WIDEST_NARROW:  # the check takes longer than a narrow circuit
             self.require_room()
         return self.active_backend
-
-    def _require_simulation(self, backend: Backend) -> None:
-        if self._stated_width <= WIDEST_NARROW or backend.is_paid:
-            return
-        # A user's own backend may be a device, which takes any circuit.
-        if not getattr(backend, "gpu", False) and (backend.is_perfect or backend.calibration):
-            require_simulation(self._stated_width, self.embedding.bond_bits, states=1)
 
     @property
     def _stated_width(self) -> int:

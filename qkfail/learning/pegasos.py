@@ -127,6 +127,8 @@ class PegasosSVC(OneVsOneClassifier):
 
     def _fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Machine:
         kernel, run = self._kernel(), self._run(X, y, sample_weight)
+        if isinstance(kernel, QuantumKernel):
+            kernel.require_room()
         kernel.check_before_measuring(run.points)
         if run.draws.size < run.cost:
             warnings.warn(

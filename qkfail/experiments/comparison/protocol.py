@@ -26,12 +26,11 @@ from qkfail.experiments.studies.data import Split, draw_rows
 from qkfail.experiments.studies.measured import Replay, measure
 from qkfail.experiments.studies.scoring import Points, Row, Selection
 from qkfail.kernels import Kernel, QuantumKernel
-from qkfail.kernels.concentration import is_concentrated, median_entry, serving_bandwidth
+from qkfail.kernels.concentration import FAINT, median_entry, serving_bandwidth
 from qkfail.learning.alignment.training import align
 from qkfail.learning.metrics import SCORES
 
 _CLASSICAL_COST = 100  # in gates
-_JUDGED_ROWS = 200
 _Key = tuple[str, Contender]  # a split's name and a kernel
 _Draws = list[tuple[Row, np.ndarray]]  # columns that describe each, and its training rows
 _Headed = tuple[Task, list[Row]]  # with the columns to put before each list of rows that it returns
@@ -258,7 +257,7 @@ def _align(plan: ComparisonPlan, runner: Runner) -> tuple[dict[_Key, Kernel], li
 def judge_concentration(kernel: QuantumKernel, X: np.ndarray) -> Row:
     """The bandwidth, the median fidelity and, if that is concentrated, a bandwidth that serves."""
     row: Row = {"bandwidth": kernel.bandwidth, "median_entry": median_entry(kernel, X)}
-    if is_concentrated(kernel(X[:: 1 + len(X) // _JUDGED_ROWS])):
+    if row["median_entry"] < FAINT:
         row["serving_bandwidth"] = serving_bandwidth(kernel, X)
     return row
 

@@ -16,12 +16,14 @@ from qkfail.backends.workload import MAX_SHOTS, Workload
 from qkfail.checks import as_points, positive_number
 from qkfail.errors import BudgetError, InputError, SchemeError
 from qkfail.kernels.base import checked_points
+from qkfail.kernels.budget.rehearsal import rehearse, rehearse_on_emulator
 from qkfail.kernels.names import parse_scheme
 from qkfail.kernels.quantum import QuantumKernel
 from qkfail.kernels.schemes.base import Scheme
 from qkfail.kernels.worth import require_saving
 
 _COMPARED, _HELD_OUT, _POOL = 400, 200, 2500  # points, at most
+_WIDE_COMPARED = 100
 _FOLDS = 5
 _FAR_BEHIND = 3  # times the least error so far
 _MARGIN = 0.85  # of a scheme's own limit, since the real run has other noise
@@ -45,7 +47,7 @@ class Candidate:
     price : Price
         At those shots. If no number of shots fits the budget, it is the lowest possible.
     error : float or None
-        The root mean square error in a trial, against the exact kernel.
+        The root mean square error in a trial, against the same kernel without noise.
     note : str
         Why it was refused, or how its trial fell short of a full rehearsal.
     error_range : tuple of float, or None
@@ -176,6 +178,7 @@ class _Planner:
         sampled = clone(kernel).set_params(backend=Shots(), scheme=None)
         clone(sampled).set_params(backend__shots=MAX_SHOTS).check_before_measuring(X)
         side = sampled.requests(X)[0].left
+        self._kernel, self._X, self._is_wide = kernel, X, kernel.is_wide(X.shape[1])
         self._width = side.circuit.width
         self._signal = self._backend.expected_signal(side.circuit) or 1.0
         self._is_emulated = self._width <= _MAX_EMULATED_WIDTH and bool(self._backend.emulated(1))
@@ -187,7 +190,8 @@ class _Planner:
         self._others = _short_names(distinct, self._width, of_fidelity=False)
         self._price_all(self._names, sampled, X, new)
         can_try = Statevector().is_quick(side.circuit) and self._workloads
-        self._trials = Trials(side, new_side) if can_try else None
+        compared = _WIDE_COMPARED if self._is_wide else _COMPARED
+        self._trials = Trials(side, new_side, compared) if can_try else None
         if self._width > _MAX_EMULATED_WIDTH or not can_try:
             self._price_all(self._others, sampled, X, new)
             self._names += self._others
@@ -219,8 +223,33 @@ class _Planner:
                 families.add(_family(name))
                 if tried.error is not None and tried.error < least:
                     best, least = tried, tried.error
-        others = (c for n, c in found.items() if n in self._others and self._fits(c, budget))
-        return [*found.values()], best or next(others, None)
+        others = [c for n, c in found.items() if n in self._others and self._fits(c, budget)]
+        if best is None and others and self._is_wide:
+            # Their errors are on different scales, so the most faithful to its own kernel wins.
+            weighed = dict(map(self._weighed, others))
+            found |= {candidate.scheme: candidate for candidate in weighed}
+            if not (others := sorted(filter(weighed.get, weighed), key=lambda c: -weighed[c])):
+                notes = "; ".join(f"{c.scheme} is {c.note}" for c in weighed)
+                raise SchemeError(
+                    f"no scheme keeps a signal within this budget ({notes})",
+                    "raise the budget, or use a narrower or shallower circuit",
+                )
+        return [*found.values()], best or next(iter(others), None)
+
+    def _weighed(self, candidate: Candidate) -> tuple[Candidate, float]:
+        """Another kernel after its trial, and its correlation: 0 if refused, -1 if not tried."""
+        kernel = clone(self._kernel).set_params(scheme=parse_scheme(candidate.scheme))
+        how = "emulated"
+        try:
+            if (found := rehearse_on_emulator(kernel, self._X, candidate.shots)) is None:
+                how = "under shot noise alone"
+                found = rehearse(kernel, self._X, Shots(candidate.shots, seed=0))
+        except InputError as refusal:
+            return _refused(candidate, refusal), 0
+        if found is None:
+            return candidate, -1
+        note = f"another kernel, {how}: correlation {found.correlation:.2f} with its exact form"
+        return replace(candidate, error=found.error, note=note), found.correlation
 
     def with_range(self, best: Candidate) -> Candidate:
         if not (self._trials and self._is_emulated and best.error is not None):
@@ -289,7 +318,7 @@ class _Planner:
         if name in self._others:
             return replace(candidate, note="not rehearsed: another kernel, made for wide circuits")
         if self._trials is None:
-            note = f"not rehearsed: {self._width} qubits are too many, and the fidelity may vanish"
+            note = "not rehearsed: too entangled to simulate, and the fidelity may vanish"
             return replace(candidate, note=note)
         note = ""
         if self._device:
@@ -306,9 +335,22 @@ class _Planner:
                 self._trials.require_reach(scheme, self._clean_shots(candidate.shots))
             except InputError as refusal:
                 return _refused(candidate, refusal)
+        if self._is_wide:
+            return self._with_emulated_pairs(candidate)
         if not self._is_emulated or (emulator := self._backend.emulated(candidate.shots)) is None:
             return candidate
         return self._tried(replace(candidate, note=""), emulator)
+
+    def _with_emulated_pairs(self, candidate: Candidate) -> Candidate:
+        """A whole trial would take minutes, but a few pairs show what the device does to each."""
+        pairs = clone(self._kernel).set_params(scheme=None)
+        try:
+            found = rehearse_on_emulator(pairs, self._X, candidate.shots)
+        except InputError as refusal:
+            return _refused(candidate, refusal)
+        if found is None:
+            return candidate
+        return replace(candidate, note=f"shot noise alone; emulated pairs have {found}")
 
     def _tried(self, candidate: Candidate, backend: Backend) -> Candidate:
         assert self._trials

@@ -116,7 +116,8 @@ class Diagnostics:
             "device's best qubits"
         )
         if self.signal < _WEAK_SIGNAL:
-            return [f"{facts}, which leaves little: use a smaller circuit, or {_WIDE_SCHEMES}."]
+            left = "no signal" if self.shots and self.signal * self.shots < 1 else "little"
+            return [f"{facts}, which leaves {left}: use a smaller circuit, or {_WIDE_SCHEMES}."]
         return [f"{facts}."]
 
     def _on_shots(self) -> list[str]:

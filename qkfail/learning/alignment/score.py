@@ -8,7 +8,7 @@ from sklearn.utils.multiclass import type_of_target
 
 from qkfail.checks import as_points, one_of, real_array
 from qkfail.errors import InputError
-from qkfail.kernels import Kernel
+from qkfail.kernels import Kernel, QuantumKernel
 from qkfail.learning.solver.machine import distinct_labels
 from qkfail.memory import blocks, require_memory
 
@@ -123,6 +123,8 @@ def alignment_and_gradient(
     """
     points = as_points(X)
     codes = class_codes(y, len(points))
+    if isinstance(kernel, QuantumKernel):
+        kernel.require_room()
     trainable = require_kernel(kernel).trainable(points.shape[1])
     name = one_of(parameter or next(iter(trainable)), "parameter", trainable)
     linearize = kernel.linearizer(points.shape[1], [name], method, np.random.default_rng(seed))
