@@ -57,8 +57,8 @@ class NoisyPatch:
 
         def compute() -> np.ndarray:
             chances = [
-                bit_chances(self._uncompute.states(part, self._compute.states(part)), self._place)
-                for part in (rows[block] for block in blocks(len(rows), self._height(1)))
+                bit_chances(self._uncompute.states(part, self._states(part)), self._place)
+                for part in (rows[block] for block in blocks(len(rows), 2 * self._height(1)))
             ]
             return per_qubit(confusion(self.rates), np.concatenate(chances))
 
@@ -93,7 +93,8 @@ class NoisyPatch:
                 yield part, place.to_host(states[:, used] @ effects)
             return
         computed, first = renumbered(pairs.first)
-        states = self._compute.states(pairs.rows[computed])
+        states = self._states(pairs.rows[computed])
+        _latest.pop("states", None)
         height = min(self._height(count), max(BLOCK_ENTRIES // (count * len(states)), 1), 128)
         for part, firsts, seconds, (rows, columns) in pair_blocks(first, pairs.second, height):
             final = diagonal_effects(scores[seconds]) if len(scores) > 1 else shared
@@ -101,6 +102,10 @@ class NoisyPatch:
             chosen = states[firsts if isinstance(firsts, slice) else place.xp.asarray(firsts)]
             products = place.to_host(effects.reshape(-1, states.shape[1]) @ chosen.T)
             yield part, products.reshape(len(seconds), count, -1)[rows, :, columns]
+
+    def _states(self, rows: np.ndarray) -> np.ndarray:
+        """They are kept from a matrix's diagonal for its pairs, which come next."""
+        return self._remembered("states", lambda: self._compute.states(rows), rows)
 
     def _height(self, vectors: int) -> int:
         """How many rows fit in a block, with so many Pauli vectors each."""
