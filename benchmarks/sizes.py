@@ -1,9 +1,8 @@
 """Exact Gram matrices on 2 to 20 qubits, beside every peer that gives whole states."""
 
-from timing import as_lead, in_units, measure_cpu  # isort: skip
+from timing import as_lead, in_rounds, in_units  # isort: skip
 
-from collections import defaultdict
-from functools import cache
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ WIDTHS, FEW, MANY, DEPTH = range(2, 21, 2), 200, 1500, 3
 DOUBLE = "Aer", "PennyLane", "TensorCircuit-NG"  # the peers in double precision
 TARGET_LEAD = 2  # over those; over qsim it is 1
 _WIDEST_FOR_MANY = 14
-_SAMPLED_AMPLITUDES, _FEWEST_SAMPLED = 2**21, 4  # the peers' states are scaled from a sample
+_SAMPLED_AMPLITUDES, _FEWEST_SAMPLED = 2**20, 2  # the peers' states are scaled from a sample
 _LONGEST_PRODUCT = 2**16  # a product of longer states is scaled from this many amplitudes
 
 
@@ -42,31 +41,21 @@ def time_width(family, width):
     # Within this range the entries stay far from zero, so that comparing them is a check.
     points = np.random.default_rng(width).uniform(0, 2 / width**0.5, (MANY, min(width, 3)))
     sample = points[: min(max(_SAMPLED_AMPLITUDES >> width, _FEWEST_SAMPLED), FEW)]
-    expected, each_state = kernel(sample), defaultdict(list)
-    for peer, route in peers.state_routes(sample, embedding):
-        _, seconds, states = measure_cpu(route, patience=0.3)
-        peers.check(peer, peers.gram_of(states), expected)
-        each_state[peer].append(seconds / len(sample))
+    names, routes = zip(*peers.state_routes(sample, embedding), strict=True)
+    for peer, route in zip(names, routes, strict=True):
+        peers.check(peer, peers.gram_of(route()), kernel(sample))
     for count in (FEW, MANY)[: 1 + (width <= _WIDEST_FOR_MANY)]:
-        X = points[:count]
-        ours = measure_cpu(lambda X=X: kernel(X), patience=1 if width < 20 else 6)[1]
-        theirs = {
-            peer: count * min(times) + _product_seconds(count, width, peer == "qsim")
-            for peer, times in each_state.items()
-        }
-        if count == FEW and width <= 5:
-            whole = measure_cpu(peers.jitted_whole(X, embedding))[1]
-            theirs["PennyLane"] = min(theirs["PennyLane"], whole)
+        X, length = points[:count], min(2**width, _LONGEST_PRODUCT)
+        # The product that follows takes as long whichever peer made the states.
+        states = np.random.default_rng(0).random((count, 2 * length)).view(complex)
+        products = [partial(peers.gram_of, states.astype(kind)) for kind in ("D", "F")]
+        whole = [peers.jitted_whole(X, embedding)] if count == FEW and width <= 5 else []
+        ours, double, single, *rest = in_rounds([partial(kernel, X), *products, *routes, *whole])
+        theirs = {"PennyLane": rest.pop()} if whole else {}
+        for peer, seconds in zip(names, rest, strict=True):
+            product = (double if peer in DOUBLE else single) * 2**width / length
+            theirs[peer] = min(theirs.get(peer, np.inf), seconds * count / len(sample) + product)
         yield Timed(family.__name__, width, count, ours, {p: t / ours for p, t in theirs.items()})
-
-
-@cache
-def _product_seconds(count, width, is_single):
-    """What follows the states, whichever peer made them."""
-    length = min(2**width, _LONGEST_PRODUCT)
-    floats = np.random.default_rng(0).random((count, 2 * length), "f" if is_single else "d")
-    states = floats.view("F" if is_single else "D")
-    return measure_cpu(lambda: peers.gram_of(states), patience=1)[1] * 2**width / length
 
 
 def table(results):

@@ -38,6 +38,17 @@ def measure(
 measure_cpu = partial(measure, clock=time.process_time)  # which a busy machine disturbs less
 
 
+def in_rounds(routes: list[Callable[[], object]], rounds: int = 5) -> list[float]:
+    """Each route's best CPU time. They take turns, so that a busy spell slows them all alike."""
+    seconds = [[] for _ in routes]
+    for finished in range(rounds):
+        for route, own in zip(routes, seconds, strict=True):
+            if finished < 2 or sum(own) < 3:
+                first = measure_cpu(route, repeats=0)[0]
+                own.append(first if first > 0.05 else measure_cpu(route, patience=0.03)[1])
+    return list(map(min, seconds))
+
+
 def in_units(seconds: float) -> str:
     amount, unit = (1e3 * seconds, "ms") if seconds < 0.1 else (seconds, "s")
     return f"{float(f'{amount:.2g}'):,g} {unit}"

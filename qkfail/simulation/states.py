@@ -142,13 +142,19 @@ class _Folded:
         (first, opening), *later = self.layers
         states, angles = np.empty((len(values), len(opening)), complex), self.angles(values).T
         size = max(_PHASES_AT_ONCE // (len(self.tables) * len(opening)), 1)
-        for start in range(0, len(values), size):
-            diagonals = unit_phasors(self.tables @ angles[:, start : start + size])
+
+        def run(points: slice) -> None:
+            diagonals = unit_phasors(self.tables @ angles[:, points])
             tile = opening.dot(diagonals[first])  # `dot` has less overhead than @
             for which, matrix in later:
                 tile *= diagonals[which]
                 tile = matrix.dot(tile)
-            states[start : start + size] = tile.T
+            states[points] = tile.T
+
+        if len(values) <= size:  # too small a job to ask for the threads
+            run(slice(None))
+        else:
+            CPU.each(run, blocks(len(values), size))
         return states
 
 
