@@ -1,7 +1,7 @@
 """Real runs on IBM's devices, under both noise models: `python benchmarks/replay.py [FOLDER]`.
 
 The circuits are rebuilt as they ran, and not as we would compile them. Every value is raw, and
-every prediction is an exact expectation. FOLDER holds the measurements.
+every prediction is an expectation. FOLDER holds the measurements.
 """
 
 import sys
@@ -17,12 +17,14 @@ from qiskit.circuit import ParameterVector
 
 from qkfail.backends.devices.compilation import Compiled
 from qkfail.backends.devices.device import load_device
-from qkfail.backends.devices.faults import Fault
 from qkfail.backends.devices.jobs import Suppression
 from qkfail.backends.devices.noise import Noise
+from qkfail.backends.simulators.factorised import channel_of
 from qkfail.circuits import Template
 from qkfail.simulation.arrays import CPU
-from qkfail.simulation.channels import Channel
+from qkfail.simulation.paulis.layout import Layout
+from qkfail.simulation.paulis.network import Accuracy, Network, evolved
+from qkfail.simulation.paulis.traces import traces
 
 FOLDER = Path(__file__).parents[2] / "shared" / "data" / "hardware"
 CHIPS, FEWER_CHIPS = 24, 12  # the second for the 15 qubits, whose 570 circuits all differ
@@ -31,7 +33,8 @@ SETTINGS = {
     "twirled": Suppression(twirling=True),
     "decoupled": Suppression(decoupling="XX"),
 }
-_NARROW = 4  # qubits, up to which the whole state is carried through time
+_NARROW = 4  # qubits, up to which the whole state is carried
+_ACCURACY = Accuracy(1e-7, most_bond=256)
 _ZERO, _ANYTHING = np.array([1.0, 0, 0, 1]), np.array([1.0, 0, 0, 0])  # as a state, and an effect
 
 
@@ -65,8 +68,8 @@ class Replay:
         chances = np.empty((self._count, len(ends)))
         for patch, numbers, angles in self._groups:
             halves = noise.steps(patch, is_alone=not patch.uncompute.circuit.data)
-            steps = [step for half in halves for step in half]
-            chances[numbers] = _contracted(_blocks(patch.compute, steps, angles), ends)
+            channel = channel_of(patch.compute, [step for half in halves for step in half], CPU)
+            chances[numbers] = _means(channel, angles, ends)
         return chances
 
     def _without_rz(self, gates):
@@ -97,50 +100,14 @@ class Replay:
         return circuit
 
 
-def _blocks(template, steps, values):
-    """The emulator's own blocks: the qubits of each, and its transfer matrix for each circuit."""
-    parts = [(s.qubits, s.transfer_matrix()) if isinstance(s, Fault) else s for s in steps]
-    channel = Channel(template, parts, CPU)
-    angles = channel._angles(values)
-    return [(block.qubits, block.matrices(angles)) for block in channel._blocks]
-
-
-def _contracted(blocks, ends):
-    """(circuits, windows): the mean of each product of effects `ends[window, qubit]`.
-
-    The emulator holds 4^width numbers. These wide circuits have few blocks on each coupler, so
-    multiplying the blocks along the line, and not in time, gives the same sum from far fewer.
-    """
-    width = ends.shape[1]
-    tensors, times = [], [0] * width  # a leg is a qubit, and how many of its blocks came before
-    totals = np.bincount([qubit for qubits, _ in blocks for qubit in qubits], minlength=width)
-    for qubits, matrices in blocks:
-        legs = [(qubit, times[qubit] + later) for later in (1, 0) for qubit in qubits]
-        tensor = matrices.reshape(len(matrices), 1, *[4] * len(legs)), legs
-        for qubit in qubits:
-            if times[qubit] == 0:
-                tensor = _joined(tensor, (_ZERO[None, None], [(qubit, 0)]))
-            times[qubit] += 1
-            if times[qubit] == totals[qubit]:
-                tensor = _joined(tensor, (ends[None, :, qubit], [(qubit, times[qubit])]))
-        tensors.append(tensor)
-    if width > _NARROW:
-        tensors.sort(key=lambda tensor: sorted(qubit for qubit, _ in tensor[1]))
-    return reduce(_joined, tensors)[0]
-
-
-def _joined(first, second):
-    """Sum two tensors over the legs that they share. Both begin with circuits and windows."""
-    (a, a_legs), (b, b_legs) = first, second
-    shared = [leg for leg in a_legs if leg in b_legs]
-    left, right = ([leg for leg in legs if leg not in shared] for legs in (a_legs, b_legs))
-
-    def matrix(tensor, legs, rows, columns):
-        turned = tensor.transpose(0, 1, *(2 + legs.index(leg) for leg in rows + columns))
-        return turned.reshape(*tensor.shape[:2], 4 ** len(rows), -1)
-
-    product = matrix(a, a_legs, left, shared) @ matrix(b, b_legs, shared, right)
-    return product.reshape(*product.shape[:2], *[4] * len(left + right)), left + right
+def _means(channel, angles, ends):
+    """(circuits, windows): the mean of each product of effects `ends[window, qubit]`."""
+    if channel.width <= _NARROW:
+        return channel.states(angles) @ np.transpose([reduce(np.kron, end) for end in ends])
+    layout = Layout(channel.width, channel.couplers)
+    start = np.tile(_ZERO[:, None], (channel.width, 1, 1))
+    states = evolved(layout, start, channel.blocks(angles), len(angles), _ACCURACY)
+    return traces(states, Network.product(layout, ends[..., None]), tolerance=0)[0].T
 
 
 def slope(values, exact):

@@ -97,6 +97,19 @@ def test_bit_flips_are_the_dense_ones(both_routes, shape):
     assert (np.abs(network.mean - dense.mean) <= network.bias + 1e-12).all()
 
 
+def test_rough_networks_serve_bit_flips_only_where_they_do_no_harm(monkeypatch):
+    # These gates flip qubits in pairs, so the mean of t^ones dies away and then returns at t = -1.
+    circuit, (x,) = QuantumCircuit(width := 60), ParameterVector("x", 1)
+    for first in *range(0, width, 2), *range(1, width - 1, 2):
+        circuit.rxx(x / (1 + 30 * (first % 2)), first, first + 1)
+    side = Side(Template(circuit, (x,)), np.array([[0.0], [1.2]]))
+    request, backend = Request(side, side, outcome="flips"), Emulator(device(width), None)
+    backend.set_params(noise_scale=0.05)
+    (quick,) = backend.run([request])
+    monkeypatch.setattr(wide, "_ROUGH_CUTS", ())
+    np.testing.assert_allclose(quick.mean, backend.run([request])[0].mean, rtol=0, atol=1e-7)
+
+
 def test_the_stated_error_covers_a_harsh_truncation_and_survives_the_correction(
     both_routes, monkeypatch
 ):

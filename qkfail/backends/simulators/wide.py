@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -34,10 +34,12 @@ _HELD_NUMBERS, _REMEMBERED_NUMBERS = 2**27, 2**26
 _UNROLLING = 0.2  # may add this share to the error of truncating
 _ROUGHER = 30  # times the cut, which moves a variance by about 0.1%
 _SPARSE = 0.4  # the share of a tile below which its pairs are taken one by one
-_SPARE_CLASSES = 4, 2.0  # of bit flips: a margin, and the factor for Chernoff's bound
+_LEAST_CHANCE = 1e-7
+_ROUGH_CUTS = 1e-5, 1e-4, 1e-3, 1e-2
 # A diagonal and its matrix need the same networks.
 _latest: dict[tuple[object, ...], Network] = {}
-_Tile = tuple[np.ndarray, Network, Network, tuple[np.ndarray, np.ndarray] | None]
+_Places = tuple[np.ndarray, np.ndarray] | None
+_Tile = tuple[np.ndarray, Network, Network, _Places]
 
 
 def accuracy_for(shots: int | None) -> Accuracy:
@@ -82,18 +84,12 @@ class WidePatch:
         chances, errors = np.zeros((len(pairs), width + 1)), np.empty(len(pairs))
         each_bit = np.tile(np.eye(2), (width, 1, 1))
         for which, states, effects, places in self._tiles(pairs, each_bit, self._accuracy):
-            # More ones than `size` are too rare to matter, so fewer values of t will do.
-            margin, factor = _SPARE_CLASSES
-            tail = _at(traces(states, effects.scored(factor), np.inf, places is None)[0], places)
-            size = math.log(max(np.abs(tail).max(), 1) / _FINEST.cut, factor) + margin
-            size = min(math.ceil(size), width + 1)
+            # By Chernoff's bound, `size` ones or more are too rare to need their own values of t.
+            tail = _at(traces(states, effects.scored(2), np.inf, places is None)[0], places)
+            size = min(math.ceil(math.log2(max(tail.max(), 1) / _LEAST_CHANCE)), width + 1)
             circle = np.exp(-2j * np.pi * np.arange(size // 2 + 1) / size)
-            truncated = _outer(np.add, effects.distance, states.distance, places)
-            tolerance = self._accuracy.cut + _UNROLLING * truncated
-            found = [traces(states, effects.scored(t), tolerance, places is None) for t in circle]
-            means, doubts = (np.stack([_at(f[i], places) for f in found], axis=1) for i in (0, 1))
+            means, errors[which] = _around(circle, states, effects, places, self._accuracy.cut)
             chances[which, :size] = np.fft.irfft(means, size)
-            errors[which] = np.abs(means[:, 0] - 1) + doubts.max(axis=1) + _at(truncated, places)
         return chances, errors
 
     def marginals(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
@@ -194,6 +190,35 @@ def is_cheaper_wide(patch: Compiled, noise: Noise) -> bool:
     return False
 
 
+def _around(
+    circle: np.ndarray, states: Network, effects: Network, places: _Places, cut: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """(pairs, circle): the mean of t^ones at each t, from 1 on; and each pair's error.
+
+    On many qubits it soon falls by orders of magnitude, and rougher networks then do.
+    """
+
+    @cache
+    def rougher(level: float) -> tuple[Network, Network]:
+        return states.part(slice(None), level), effects.part(slice(None), level)
+
+    def level_for(mean: np.ndarray) -> float:
+        fitting = (c for c in _ROUGH_CUTS if cut < c and c * np.abs(mean).max() < cut / 10)
+        return max(fitting, default=0.0)
+
+    truncated = _outer(np.add, effects.distance, states.distance, places)
+    means, unrolled, level = [], np.zeros(truncated.shape), 0.0
+    while len(means) < len(circle):
+        own, open_bits = rougher(level)
+        scored = open_bits.scored(circle[len(means)])
+        mean, error = traces(own, scored, cut + _UNROLLING * truncated, places is None)
+        if level_for(mean) >= level:  # or else it has grown again, and is done over
+            means.append(_at(mean, places))
+            unrolled = np.maximum(unrolled, error)
+        level = level_for(mean)
+    return np.stack(means, axis=1), np.abs(means[0] - 1) + _at(truncated + unrolled, places) + cut
+
+
 def _room(numbers: int) -> int:
     """So many numbers, or fewer if they would take over a quarter of the free memory."""
     return min(numbers, available_memory() // 32)
@@ -218,11 +243,9 @@ def _cut_up(
         yield which[own], states.part(column[own]), effects.part(row[own]), None
 
 
-def _outer(
-    join: np.ufunc, effects: np.ndarray, states: np.ndarray, places: object | None
-) -> np.ndarray:
+def _outer(join: np.ufunc, effects: np.ndarray, states: np.ndarray, places: _Places) -> np.ndarray:
     return join(effects[:, None], states[:, None] if places is None else states)
 
 
-def _at(values: np.ndarray, places: tuple[np.ndarray, np.ndarray] | None) -> np.ndarray:
+def _at(values: np.ndarray, places: _Places) -> np.ndarray:
     return values[:, 0] if places is None else values[places]
