@@ -32,7 +32,7 @@ class Signal:
         return self if self.share.ndim == 0 else Signal(self.share[points], self.variance[points])
 
 
-def signal_of(diagonal: Result, width: int, method: str) -> Signal:
+def signal_of(diagonal: Result, width: int, method: str, sigmas: float = _SIGMAS) -> Signal:
     """Estimate the signal from diagonal entries. Raises if they cannot be told from pure noise."""
     mean, shots = diagonal.mean, diagonal.shots
     variance: Any = diagonal.variance
@@ -43,8 +43,8 @@ def signal_of(diagonal: Result, width: int, method: str) -> Signal:
         mean, variance, shots = mean.mean(), max(variance.mean(), scatter) / len(mean), shots.sum()
     floor = 2.0**-width
     # On many qubits, noise never reads all zeros. A few hits then pass for a signal, but are too
-    # few to divide by.
-    is_faint = (floor * shots < _NO_HITS) & (mean < np.minimum(_SIGMAS * np.sqrt(variance), 1))
+    # few to divide by, unless they stand `sigmas` errors above zero.
+    is_faint = (floor * shots < _NO_HITS) & (mean < np.minimum(sigmas * np.sqrt(variance), 1))
     if np.any(is_faint & (shots > 0)):
         raise InputError(_NO_SIGNAL, _why_faint(diagonal, np.mean(shots), np.mean(variance)))
     if not np.all(has_signal(mean, shots, width)):

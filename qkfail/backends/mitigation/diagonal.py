@@ -97,7 +97,8 @@ def equalized(runs: Sequence[PatchRun], width: int, bias: np.ndarray) -> list[Re
     """
     results, seen, foreseen, noise = [], 0.0, 0.0, 0.0
     for weighted, is_check, correction in runs:
-        signal = signal_of(checks := weighted[is_check], width, "average")
+        # One faint job only widens its own error bars, since the others may have been paid for.
+        signal = signal_of(checks := weighted[is_check], width, "average", sigmas=0)
         results.append(correction.finish(weighted, signal, width, bias))
         perfect = replace(checks[:1], mean=checks.mean.mean(keepdims=True))
         square = correction.finish(perfect, signal, width, bias).bias.item() ** 2

@@ -207,7 +207,7 @@ def _around(
         return max(fitting, default=0.0)
 
     truncated = _outer(np.add, effects.distance, states.distance, places)
-    means, unrolled, level = [], np.zeros(truncated.shape), 0.0
+    means, unrolled, level = list[np.ndarray](), np.zeros(truncated.shape), 0.0
     while len(means) < len(circle):
         own, open_bits = rougher(level)
         scored = open_bits.scored(circle[len(means)])
