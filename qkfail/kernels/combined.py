@@ -17,6 +17,8 @@ from qkfail.kernels.base import Kernel, Linearization, Linearizer, Trainable, Va
 from qkfail.kernels.quantum import QuantumKernel
 from qkfail.memory import require_memory
 
+_JUDGED_POINTS = 200
+
 
 @dataclass(frozen=True, eq=False)
 class Member:
@@ -124,6 +126,16 @@ class Combined(Kernel):
     @property
     def is_definite(self) -> bool:
         return all(kernel.is_definite for kernel in self._kernels())
+
+    def is_wide(self, n_features: int) -> bool:
+        return any(member.kernel.is_wide(n_features) for member in self.members(n_features))
+
+    def warn_if_concentrated(self, X: np.ndarray, gram: np.ndarray) -> None:
+        for member in self.members(X.shape[1]):
+            kernel = member.kernel
+            if kernel.is_wide(X.shape[1]) and kernel.is_exact:
+                sample = member.scaled(X[:: 1 + len(X) // _JUDGED_POINTS])
+                kernel.warn_if_concentrated(sample, kernel(sample))
 
     def _matrix(self, X: np.ndarray, Y: np.ndarray | None) -> np.ndarray:
         other = X if Y is None else Y

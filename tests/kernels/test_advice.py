@@ -100,8 +100,8 @@ def test_a_small_budget_is_told_one_that_works(backend, unit):
         recommend(kernel, X, **{unit: 0.7 * enough})
 
 
-def test_wide_circuits_get_prices_and_notes():
-    advice = recommend(QuantumKernel(HE2(100, 4), IBM("fez")), X[:30], seconds=600)
+def test_entangled_wide_circuits_get_prices_and_notes():
+    advice = recommend(QuantumKernel(HE2(100, 5), IBM("fez")), X[:30], seconds=600)
     named = {c.scheme: c for c in advice.candidates}
     assert advice.best == named["projected"]
     assert advice.kernel.price(X[:30]) == advice.best.price

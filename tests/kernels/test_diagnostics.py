@@ -79,11 +79,12 @@ def test_each_fault_gets_its_remedy():
     assert "not concentrated" in sound and "is small" in sound and "ridge 0.001" in sound
 
 
-def test_a_wide_circuit_gets_what_the_calibration_says():
-    found = diagnose(QuantumKernel(HE2(100, 2), IBM("fez")), X)
+def test_too_entangled_a_circuit_gets_what_the_calibration_says():
+    found = diagnose(QuantumKernel(HE2(100, 5), IBM("fez")), X)
     assert found.spread is None and found.geometric_difference is None
     assert 0 < found.signal < 0.05
-    assert "too wide" in found.sentences()[0] and "projected" in found.sentences()[1]
+    assert "too entangled" in found.sentences()[0]
+    assert "leaves no signal" in found.sentences()[1] and "projected" in found.sentences()[1]
 
 
 def test_bad_input_is_refused():

@@ -110,6 +110,7 @@ def _widths_figure(outcome: ComparisonOutcome) -> Figure:
         keys[classical.contender.kind] = line
     for panel in others:
         panel.set_ylim(top=1)
+        panel.yaxis.set_major_formatter(lambda value, _: power_of_ten(value))
     for panel in panels:
         panel.set(xscale="log", xlabel="Qubits")
         panel.set_xticks(ticks := table.width.unique(), [f"{width:.0f}" for width in ticks])

@@ -13,6 +13,7 @@ from qkfail.experiments.studies.base import Outcome
 from qkfail.experiments.studies.data import Dataset, Split
 
 GAMMA = "\N{GREEK SMALL LETTER GAMMA}"
+MANY_FEATURES = 18  # more are neither all named nor drawn one by one
 _TIMES = "\N{NO-BREAK SPACE}\N{MULTIPLICATION SIGN}\N{NO-BREAK SPACE}"
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _LIBRARIES = ("qkfail", "qiskit", "numpy", "scipy", "scikit-learn")
@@ -38,8 +39,10 @@ def render_page(template: str, outcome: Outcome, file: Path, title: str, **value
         "percent": percent,
         "power": power_of_ten,
         "score": lambda value: "n/a" if isnan(value) else f"{value:.3f}",
+        "listed": _listed,
         "count": lambda value: f"{int(value):,}",
     }
+    environment.globals["many_features"] = MANY_FEATURES
     versions = {name: metadata.version(name) for name in _LIBRARIES}
     versions["Python"] = platform.python_version()
     plan = outcome.plan
@@ -54,6 +57,12 @@ def render_page(template: str, outcome: Outcome, file: Path, title: str, **value
         versions=versions,
         **values,
     )
+
+
+def _listed(names: list[str]) -> str:
+    if len(names) > MANY_FEATURES:
+        return f"{names[0]}, {names[1]} and so on to {names[-1]}, {len(names):,} in all"
+    return ", ".join(names)
 
 
 def terminal_summary(outcome: Outcome, scores: list[str]) -> str:

@@ -12,9 +12,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from qiskit import QuantumCircuit
 
 from qkfail.experiments.reports import style
-from qkfail.experiments.reports.page import percent
+from qkfail.experiments.reports.page import MANY_FEATURES, percent
 from qkfail.experiments.reports.style import BLUE, GREY, INK, MARKERS, PALETTE, VERMILION, WIDTH
-from qkfail.experiments.studies.data import Dataset, Split
+from qkfail.experiments.studies.data import Dataset, Split, fit_scaling
 
 _STRAINS = ["Strain ε₁₁ (%)", "Strain ε₂₂ (%)", "Shear strain γ₁₂ (%)"]
 _GATES_IN_A_ROW = 22
@@ -123,6 +123,10 @@ def _splits_figure(data: Dataset, splits: Sequence[Split]) -> Figure:
 def _axes_of(data: Dataset) -> tuple[np.ndarray, list[str]]:
     if data.built_in:
         return 100 * data.X, _STRAINS
+    if data.X.shape[1] > MANY_FEATURES:  # any three of them would show little
+        scaled = fit_scaling(data.X, angles=True)(data.X)
+        left, values, _ = np.linalg.svd(scaled - scaled.mean(axis=0), full_matrices=False)
+        return (left * values)[:, :3], [f"Principal component {n}" for n in (1, 2, 3)]
     if data.X.shape[1] == 1:
         return np.column_stack([data.X, np.arange(len(data.X)) + 1]), [*data.feature_names, "Row"]
     return data.X, data.feature_names
