@@ -162,9 +162,10 @@ def test_a_criterion_finds_a_sphere():
     directions = np.random.default_rng(0).normal(size=(40, 3))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     strains = np.concatenate([share * 0.01 * directions for share in (0.5, 0.99, 1.01)])
-    criterion = FailureCriterion(QuantumKernel(HE2(60, 1)), Cs=[100])
+    criterion = FailureCriterion(QuantumKernel(HE2(100, 1)), Cs=[100])
     criterion.fit(strains, np.arange(120) >= 80, np.arange(120) % 40)
-    assert criterion.spread_ < 0.7 and criterion.held_out_.median < 0.1
+    assert criterion.spread_ < 0.7  # the least that a narrow circuit gets
+    assert criterion.held_out_.median < 0.1
 
 
 STUDY = """

@@ -106,7 +106,7 @@ def test_a_profiles_memory_limit(run):
     assert parse_backend("bytes.toml").memory_limit == 2 * 10**9
     assert (
         "100 MB is free: raise memory_limit"
-        in run("gram t.csv --kernel he2:20x1 --backend small.toml").err
+        in run("gram t.csv --kernel iqp:20x1 --backend small.toml").err
     )
 
 
@@ -119,7 +119,7 @@ def test_the_memory_limit_holds_for_one_command(run, monkeypatch):
     assert run(f"gram t.csv --memory-limit {limit}").status == 0
     assert run("gram t.csv").status == 0
     assert seen[0] == pytest.approx(5e8, rel=0.1) and seen[1] > 6e8
-    ran = run(f"gram t.csv --kernel he2:22x1 --backend shots --memory-limit {limit}")
+    ran = run(f"gram t.csv --kernel iqp:22x1 --backend shots --memory-limit {limit}")
     assert ran.status == 2 and "simulating 22 qubits" in ran.err
 
 

@@ -132,5 +132,5 @@ def test_another_programs_file_is_not_replaced(write_study, tmp_path, name):
 
 def test_a_study_too_large_for_memory_leaves_nothing(write_study, tmp_path):
     with pytest.raises(TooLargeError):
-        run_study(write_study(kernels="{ fixed = ['product:45'] }"), tmp_path / "out")
+        run_study(write_study(kernels="{ fixed = ['iqp:45x1'] }"), tmp_path / "out")
     assert not (tmp_path / "out").exists()
