@@ -27,6 +27,7 @@ from qkfail import (
     target_alignment,
 )
 from qkfail.backends import IBM, Emulator, Shots
+from qkfail.backends.ibm import tracker
 from qkfail.cli import main
 from qkfail.errors import SchemeError
 from qkfail.experiments import fit_model, run_study
@@ -34,6 +35,7 @@ from qkfail.experiments.choices import Measuring
 from qkfail.experiments.studies.study import prepare_study
 from qkfail.files import load_model, save_model
 from qkfail.kernels import KernelSum, Projected, diagnose, recommend
+from qkfail.kernels.concentration import BANDWIDTHS
 from qkfail.laminate import FailureCriterion
 
 # Two classes of 40 features, which overlap in each one and are far apart in all together.
@@ -202,9 +204,9 @@ def test_a_study_tests_every_width_and_bandwidth():
     assert 'id="widths"' in page and "on the first 5 qubits are drawn" in page
 
 
-def plan_of(kernels):
+def plan_of(kernels, options=None):
     Path("s.toml").write_text(f'data.table = "t.csv"\nkernels = {kernels}')
-    return prepare_study("s.toml", None, None, None, None, 1, Measuring()).plan
+    return prepare_study("s.toml", None, None, None, None, 1, options or Measuring()).plan
 
 
 def test_only_wide_circuits_get_a_bandwidth_and_only_from_training_rows():
@@ -216,6 +218,24 @@ def test_only_wide_circuits_get_a_bandwidth_and_only_from_training_rows():
     plan.data.X[split.test] *= 100
     plan.data.y[:] = 0
     assert plan.start(split, plan.contenders[1]).bandwidth == wide
+
+
+def test_a_measured_study_keeps_a_nearby_bandwidth_that_was_paid_for(standin, monkeypatch):
+    monkeypatch.setattr(tracker, "SECOND", 0.001)
+    for name, value in standin.variables.items():
+        monkeypatch.setenv(name, value)
+    pd.DataFrame(X[:14, :3]).add_prefix("f").assign(label=y[:14]).to_csv("t.csv", index=False)
+    options = Measuring(backend="ibm:ibm_small:64", max_seconds=1000, ledger=Path("paid.sqlite"))
+
+    def chosen():
+        plan = plan_of('{ fixed = ["product:3"], bandwidths = ["auto"] }', options)
+        return plan, plan.start(plan.splits[0], plan.contenders[0])
+
+    plan, fresh = chosen()
+    nearby = max(each for each in BANDWIDTHS if each < fresh.bandwidth)
+    paid = clone(fresh).set_params(backend=plan.backend, bandwidth=nearby)
+    paid(plan.ranges.scaling(plan.data.X))
+    assert chosen()[1].bandwidth == nearby
 
 
 def test_the_study_of_widths_holds_out_whole_forms():

@@ -72,7 +72,7 @@ def test_version(capsys):
         ("study --job 2", "--job"),
         ("study --jobs two", "valid integer"),
         ("study --jobs 0", "jobs must be a whole number of at least 1"),
-        ("study papr", "built-in study (noise, paper, quick)"),
+        ("study papr", "built-in study (noise, paper, quick, widths)"),
         ("study --data absent.csv", "absent.csv"),
         ("study --label y", "needs --data"),
         ("study --out small.toml", "cannot write to the folder small.toml"),

@@ -13,6 +13,7 @@ from qkfail.kernels.schemes.all_pairs import AllPairs
 
 POINTS = 8
 _MOST_COUPLINGS = 2  # two-qubit gates of a half, for each qubit; more take minutes to emulate
+_MOST_SPREADS = 2
 _LEAST_CORRELATION = 0.5  # chance gives as much once in 300 rehearsals
 
 
@@ -65,4 +66,11 @@ def rehearse(kernel: QuantumKernel, X: np.ndarray, backend: Backend) -> Rehearsa
             f"no signal is left: the entries have a correlation of {correlation:z.2f} with the "
             "noiseless ones"
         )
-    return Rehearsal(float(np.sqrt(np.mean((measured - truth) ** 2))), correlation)
+    error = float(np.sqrt(np.mean((measured - truth) ** 2)))
+    # Noise rescales another kernel, which an SVM does not mind. A fidelity is corrected for that.
+    if scheme.estimates_fidelity and error > _MOST_SPREADS * truth.std():
+        raise SchemeError(
+            f"no signal is left: an error of {error:.2g} drowns the entries' spread of "
+            f"{truth.std():.2g}"
+        )
+    return Rehearsal(error, correlation)
