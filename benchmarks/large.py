@@ -14,7 +14,7 @@ JOBS = [
     ),
     ("`KernelSVC`, HE2(6, 3), C = 10", 50_000, "KernelSVC(he2, 10).fit(X, y)"),
     ("Gram, HE2(6, 3)", 15_680, "he2(X)"),
-    ("Gram, HE2(20, 3)", 500, "QuantumKernel(HE2(20, 3))(X)"),
+    ("Gram, IQP(20, 3)", 500, "QuantumKernel(IQP(20, 3))(X)"),
 ]
 CAP = 4 * 10**9
 

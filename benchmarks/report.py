@@ -48,7 +48,9 @@ def draw(results):
             axes.axhline(1, color=style.GREY, linestyle="--", linewidth=1)
             axes.set(title=f"{family}, depth 3", xlabel="Qubits", yscale="log")
             axes.set_xticks(sorted({r.width for r in results}))
-            axes.set_yticks(ticks := [1, 2, 4, 8, 16, 32], [f"{tick}x" for tick in ticks])
+            axes.set_yticks(
+                ticks := [2**power for power in range(8)], [f"{tick}x" for tick in ticks]
+            )
             axes.minorticks_off()
         figure.axes[0].set_ylabel("The peer's time over qkfail's")
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)

@@ -17,6 +17,7 @@ DEPTH, FEATURES = 3, 6
 # Qubits, points, and the lead over the best peer that is the target.
 JOBS = (20, 500, 20), (100, 200, 200), (156, 200, 200), (100, 1568, 200), (156, 1568, 200)
 WIDTHS = 25, 50, 100, 200, 400
+_MOST_COMPILING = 3  # seconds
 _SAMPLE = 3  # points on which the peers are timed and checked
 
 
@@ -53,15 +54,17 @@ def rows():
         theirs = (count * state + count * (count - 1) / 2 * pair for state, pair in rates)
         leads = " | ".join(f"{in_units(t)}, {as_lead(t / seconds, target)}" for t in theirs)
         yield f"| {width} | {count:,} | {median:.2f} | {in_units(seconds)} | {leads} | {target}x |"
-    yield f"\n- Peak memory over all five jobs: {peak:.2f} GB."
+    yield f"\n- The process's peak memory over these five jobs: {peak:.2f} GB."
     seconds = measure_cpu(partial(gradient, 100, 100))[1]
     yield f"- Alignment and its gradient, 100 qubits and 100 points: {in_units(seconds)}."
     times = ", ".join(f"{in_units(_timed(width, 200)[0])} on {width}" for width in WIDTHS)
     yield f"- 200 points against the width: {times} qubits."
+    yield "\n| A process's first call also takes | To compile | From Numba's cache |\n|---|---|---|"
     for name in FIRST_CALLS:
         with TemporaryDirectory() as folder:
-            cold, warm = (in_units(_first_call(name, folder)) for _ in range(2))
-        yield f"- The first call for {name} compiles for {cold}. Later processes load it in {warm}."
+            cold, warm = (_first_call(name, folder) for _ in range(2))
+        mark = "**" * (cold > _MOST_COMPILING)
+        yield f"| For {name} | {mark}{in_units(cold)}{mark} | {in_units(warm)} |"
 
 
 def _timed(width, count):
