@@ -111,7 +111,7 @@ def chances_by_chains(
     if template.width < _NARROWEST_OUTCOMES:
         return None
     circuit = template if second is None else _mirrored(template)
-    sweeps = _LANES * (4 if second is None else math.ceil((template.width / 2 + 1) / _LANES))
+    sweeps = 8 if second is None else _LANES * math.ceil((template.width / 2 + 1) / _LANES)
     draws = 2.0 ** min(template.width, _WIDEST_VECTOR) * (_DRAW_OF_OUTCOME if second is None else 1)
     count = len(first)
     if (

@@ -208,4 +208,5 @@ class _Tolerant(FittedPairs):
             return measured
         floor, kept = self._floor, max(1 - self._loss, _ROUND_OFF)
         undone = (floor + (measured.mean - floor) / kept).clip(0, 1)
-        return replace(measured, bias=np.hypot(undone - measured.mean, _UNEVEN * self._loss))
+        lost = np.hypot(undone - measured.mean, _UNEVEN * self._loss)
+        return replace(measured, bias=np.hypot(lost, measured.bias))

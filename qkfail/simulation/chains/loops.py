@@ -76,8 +76,11 @@ def _multiply(
 
 
 @inner
-def _load_bra(out: np.ndarray, bra: np.ndarray, start: int, stop: int) -> None:
-    for i in range(start, stop):
+def _load_bra(out: np.ndarray, kets: np.ndarray, bra: np.ndarray, start: int, stop: int) -> None:
+    """An empty bra gives each lane its own ket as a bra."""
+    if not len(bra):
+        _copy(out, kets[start:], stop - start, -1.0)
+    for i in range(start, min(stop, len(bra))):
         real, imag = bra[i].real, -bra[i].imag
         for lane in range(LANES):
             out[i - start, 0, lane] = real
@@ -103,7 +106,7 @@ def _advance(
     for turned in range(start, stop):
         site = turned % (len(bonds) - 1)
         left, right, ket = bonds[site], bonds[site + 1], kets[offsets[site] :]
-        _load_bra(conjugate, bra, offsets[site], offsets[site + 1])
+        _load_bra(conjugate, kets, bra, offsets[site], offsets[site + 1])
         for index in range(len(environments)):
             each = environments[index]
             _multiply(half, each, ket, (left, 2 * right, left), (_ONE, left), (_ONE, 2 * right))
@@ -116,7 +119,7 @@ def _retreat(environment: np.ndarray, pair: Any, site: int, scratch: np.ndarray)
     kets, bra, bonds, offsets = pair
     left, right, ket = bonds[site], bonds[site + 1], kets[offsets[site] :]
     conjugate, half = scratch[0], scratch[1]
-    _load_bra(conjugate, bra, offsets[site], offsets[site + 1])
+    _load_bra(conjugate, kets, bra, offsets[site], offsets[site + 1])
     _multiply(half, conjugate, environment, (2 * left, right, right), (right, _ONE), (right, _ONE))
     _multiply(environment, ket, half, (left, left, 2 * right), (2 * right, _ONE), (2 * right, _ONE))
 
@@ -210,7 +213,7 @@ def traces(
             left, right, start = bonds[site], bonds[site + 1], offsets[site]
             length = (offsets[site + 1] - start) // left  # of a tensor's row
             earlier, product = space[2 + site % 2], space[3 - site % 2]
-            _load_bra(conjugate, bras[chosen[row]], start, offsets[site + 1])
+            _load_bra(conjugate, kets, bras[chosen[row]], start, offsets[site + 1])
             for i in range(left * left):
                 block = (transfer if site else product)[i * right * right :]
                 ket, bra = kets[start + i // left * length :], conjugate[i % left * length :]

@@ -19,6 +19,7 @@ _NUMBERS_AT_ONCE = 2**17  # of the tensors that are built together, so that they
 _BRAS_AT_ONCE, _TINY = 32, 1e-200
 _LARGEST_TRACED = 16  # bond; the trace of a larger ring would take seconds for each pair
 _JOINED_QUBITS = 4  # their transfer matrix then costs as much as one product of such matrices
+_SELF = np.empty((1, 0), complex)  # the bra that stands for each ket itself
 _ALIGNMENT = 64  # bytes; vectors that straddle two cache lines load at half the speed
 
 
@@ -87,13 +88,13 @@ class Chains:
         """(rows, qubits): the chance that each qubit reads 1."""
         is_one, starts = self._is_one(), self._layout.offsets[:-1]
 
-        def chances(row: int) -> np.ndarray:
+        def chances(rows: slice) -> np.ndarray:
             # A state's overlap with itself is linear in each ket tensor, so its slope splits it.
-            own = slice(row, row + 1)
-            shares = self._slopes(own, np.ones((1, 1)), self, [row])[:, 0] * self.tensors[row]
-            return np.add.reduceat(shares.real * is_one, starts)[self._layout.site_of]
+            own = self.tensors[rows]
+            shares = self._slopes(rows, np.ones((len(own), 1)), None, [0]).T * own
+            return np.add.reduceat(shares.real * is_one, starts, axis=1)[:, self._layout.site_of]
 
-        return np.array(in_parallel(chances, range(len(self)))).clip(0, 1)
+        return np.concatenate(in_parallel(chances, blocks(len(self), LANES))).clip(0, 1)
 
     def counts_of_ones(self) -> np.ndarray:
         """(rows, qubits + 1): the chance of reading so many ones, by its generating function."""
@@ -116,14 +117,18 @@ class Chains:
         return np.abs(self._overlaps(kets, bras, chosen)[0][:, : len(kets)]) ** 2
 
     def _overlaps(
-        self, kets: np.ndarray, bras: "Chains", chosen: np.ndarray, keeps_all: bool = False
+        self, kets: np.ndarray, bras: "Chains | None", chosen: np.ndarray, keeps_all: bool = False
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The results of `loops.overlaps`. Only with `keeps_all` has the last one every bra."""
+        """The results of `loops.overlaps`. Only with `keeps_all` has the last one every bra.
+
+        Without `bras`, each ket meets itself.
+        """
         layout, settled = self._layout, self._space(len(chosen) if keeps_all else 1)
         found, cuts = np.zeros((len(chosen), LANES), complex), np.zeros(len(chosen), np.int64)
         is_ring = layout.bonds[0] > 1
         if not is_ring or len(layout.cuts) >= WARM_UP:
-            states, shape = (_in_lanes(kets), bras.tensors, chosen), (layout.bonds, layout.offsets)
+            states = _in_lanes(kets), _SELF if bras is None else bras.tensors, chosen
+            shape = layout.bonds, layout.offsets
             loops.overlaps(found, cuts, settled, *states, *shape, self._random, self._space(4))
         if cuts.any():
             self.error = 2 * loops.TOLERANCE * float(layout.bonds[0])
@@ -131,7 +136,7 @@ class Chains:
             found[cuts == 0] = self._traces(kets, bras, chosen[cuts == 0])
         return found, cuts, settled
 
-    def _traces(self, kets: np.ndarray, bras: "Chains", chosen: np.ndarray) -> np.ndarray:
+    def _traces(self, kets: np.ndarray, bras: "Chains | None", chosen: np.ndarray) -> np.ndarray:
         if (bond := self._layout.bonds[0]) > _LARGEST_TRACED:
             raise TooLargeError(
                 f"this circuit is too entangled to simulate: it is a ring with a bond of {bond}, "
@@ -141,7 +146,8 @@ class Chains:
         own, bonds, offsets = _joined(kets, self._layout)
         size = max(bonds.max() ** 4, np.diff(offsets).max())
         found, space = np.zeros((len(chosen), LANES), complex), _aligned(4, size, 2, LANES)
-        loops.traces(found, _in_lanes(own), bras._joined, chosen, bonds, offsets, space)
+        others = _SELF if bras is None else bras._joined
+        loops.traces(found, _in_lanes(own), others, chosen, bonds, offsets, space)
         return found
 
     @cached_property
@@ -149,7 +155,7 @@ class Chains:
         return _joined(self.tensors, self._layout)[0]
 
     def _slopes(
-        self, rows: slice, weights: np.ndarray, bras: "Chains", chosen: Sequence[int]
+        self, rows: slice, weights: np.ndarray, bras: "Chains | None", chosen: Sequence[int]
     ) -> np.ndarray:
         """(numbers, rows): the sum over bras of weight * conj(overlap) * its derivative."""
         layout, count = self._layout, len(weights)
@@ -162,7 +168,8 @@ class Chains:
             ratio = np.divide(found.conj(), scale, np.zeros_like(found), where=abs(scale) > _TINY)
             factors = _in_lanes(weights[:, part] * ratio.T[:count])[:, None]
             shape = layout.bonds, layout.offsets
-            loops.add_slopes(total, factors, cuts, settled, kets, bras.tensors[some], *shape, space)
+            others = _SELF if bras is None else bras.tensors[some]
+            loops.add_slopes(total, factors, cuts, settled, kets, others, *shape, space)
         return (total[:, 0] + 1j * total[:, 1])[:, :count]
 
     def _space(self, count: int) -> np.ndarray:
