@@ -103,7 +103,7 @@ def bomb(name, member):
     [
         ("Qubits on `statevector` and `shots`, with a larger bond", [Statevector(), Shots()]),
         ("Qubits on `aer`", [Aer()]),
-        ("Qubits on `emulator`", [Emulator(DEVICE)]),
+        ("Qubits on `emulator`, otherwise or with `m3`", [Emulator(DEVICE)]),
     ],
 )
 def test_the_stated_widths(free, limit, backends):
@@ -181,7 +181,7 @@ COMMANDS = {
     "gram few.csv --kernel iqp:1000x3": "a bond of 2^1500",
     "gram few.csv --kernel he2:1000x200 --backend aer": "simulating 1000 qubits",
     "gram few.csv --kernel wide.qasm --backend shots:8": "too entangled",
-    "gram few.csv --kernel iqp:12x1 --backend chip.toml": "emulating 12 qubits",
+    "gram few.csv --kernel iqp:12x1 --backend chip.toml": "on 12 qubits needs",
     "gram few.csv --kernel he2:6x1000000000": "1,000,000 gates",
     "gram few.csv --backend shots:10000000000000": "shots must be at most",
     "gram few.csv --kernel sparse.qasm": "over 10 MB",

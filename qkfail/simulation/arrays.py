@@ -1,5 +1,6 @@
 """Where the engine's arrays live: with NumPy, or on a GPU with CuPy."""
 
+import math
 from bisect import bisect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from qkfail.memory import TOO_SMALL_TO_CHECK, available_memory, too_large
 from qkfail.simulation.threads import in_parallel, thread_count
 
 _Result = TypeVar("_Result")
+_CACHE_LINE = 64  # bytes
 _SPARE = 0.15  # this share of the free memory is left alone
 
 
@@ -110,3 +112,10 @@ def _gpu() -> Place:
         overlap_rows=(4096, 4096),
         chunk_amplitudes=2**14,
     )
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type = float) -> np.ndarray:
+    """Zeros that start on a cache line, since a vector that lies across two is slow to load."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    space = np.zeros(size + _CACHE_LINE, np.uint8)
+    return space[-space.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)

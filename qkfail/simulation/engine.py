@@ -23,7 +23,7 @@ _NARROWEST_OUTCOMES = 15  # below, shots are drawn from all outcomes, with their
 _WIDEST_VECTOR = 40  # far past any memory, and so as good as infinite
 _AMPLITUDES_AT_ONCE = 2**21
 # Nanoseconds on one core. Only their ratios choose a route.
-_GATE_ON_AMPLITUDE, _OVERLAP_OF_AMPLITUDE, _DRAW_OF_OUTCOME = 0.06, 0.1, 50
+_GATE_ON_AMPLITUDE, _OVERLAP_OF_AMPLITUDE, _DRAW_OF_OUTCOME = 0.04, 0.1, 50
 _CHAIN_NUMBER, _CHAIN_PRODUCT, _CHAIN_START = 40, 0.12, 3e6
 _GPU_GAIN, _LANES = 100, 16
 

@@ -273,7 +273,7 @@ def test_a_base_without_signal_and_a_table_without_groups_get_a_report(write, ta
         ({"base": "{ kernel = 'rbf', backend = 'shots' }"}, "needs a quantum kernel"),
         ({"base": "{ kernel = 'iqp:1x2', backend = 'shots' }"}, "kernel iqp:1x2: .*unused"),
         ({"base": ON_CHIP, "sweeps": "{ width = [4] }"}, r"chip\.toml: .*needs 4 qubits, but .* 3"),
-        ({"base": "{ kernel = 'product:45', backend = 'shots' }"}, "memory"),
+        ({"base": "{ kernel = 'iqp:45x2', backend = 'shots' }"}, "memory"),
     ],
 )
 def test_a_fault_gets_one_line_before_any_work(write, tmp_path, changes, message):

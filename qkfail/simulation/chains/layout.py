@@ -62,8 +62,9 @@ class Layout:
         once = sum(2 * a * b * (a + b) + 64 for a, b in pairwise(bonds))
         if bonds[0] == 1:
             return once
-        is_long = len(self.cuts) >= WARM_UP
-        return once * (1 + 2 * WARM_UP / len(self.cuts) if is_long else bonds[0] ** 2 / 2)
+        if len(self.cuts) >= WARM_UP:
+            return once * (1 + 2 * WARM_UP / len(self.cuts))
+        return once * max(bonds[0] ** 3 / 12, 1)  # as measured, for traces of bonds up to 8
 
 
 @lru_cache(maxsize=64)

@@ -9,6 +9,7 @@ import numpy as np
 from qkfail.circuits import Template
 from qkfail.errors import TooLargeError
 from qkfail.memory import blocks
+from qkfail.simulation.arrays import aligned_zeros
 from qkfail.simulation.chains import loops
 from qkfail.simulation.chains.layout import WARM_UP, Layout, layout_of
 from qkfail.simulation.chains.loops import LANES
@@ -20,7 +21,6 @@ _BRAS_AT_ONCE, _TINY = 32, 1e-200
 _LARGEST_TRACED = 16  # bond; the trace of a larger ring would take seconds for each pair
 _JOINED_QUBITS = 4  # their transfer matrix then costs as much as one product of such matrices
 _SELF = np.empty((1, 0), complex)  # the bra that stands for each ket itself
-_ALIGNMENT = 64  # bytes; vectors that straddle two cache lines load at half the speed
 
 
 class Chains:
@@ -145,7 +145,7 @@ class Chains:
             )
         own, bonds, offsets = _joined(kets, self._layout)
         size = max(bonds.max() ** 4, np.diff(offsets).max())
-        found, space = np.zeros((len(chosen), LANES), complex), _aligned(4, size, 2, LANES)
+        found, space = np.zeros((len(chosen), LANES), complex), aligned_zeros((4, size, 2, LANES))
         others = _SELF if bras is None else bras._joined
         loops.traces(found, _in_lanes(own), others, chosen, bonds, offsets, space)
         return found
@@ -159,7 +159,7 @@ class Chains:
     ) -> np.ndarray:
         """(numbers, rows): the sum over bras of weight * conj(overlap) * its derivative."""
         layout, count = self._layout, len(weights)
-        kets, total = _in_lanes(self.tensors[rows]), _aligned(self._numbers, 2, LANES)
+        kets, total = _in_lanes(self.tensors[rows]), aligned_zeros((self._numbers, 2, LANES))
         space = self._space(4 + len(layout.cuts))
         for part in blocks(len(chosen), _BRAS_AT_ONCE):
             some = np.array(chosen[part])
@@ -173,7 +173,7 @@ class Chains:
         return (total[:, 0] + 1j * total[:, 1])[:, :count]
 
     def _space(self, count: int) -> np.ndarray:
-        return _aligned(count, 2 * self._layout.bonds.max() ** 2, 2, LANES)
+        return aligned_zeros((count, 2 * self._layout.bonds.max() ** 2, 2, LANES))
 
 
 def _joined(tensors: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -195,12 +195,6 @@ def _joined(tensors: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray
 
 def _in_lanes(tensors: np.ndarray) -> np.ndarray:
     """Unused lanes hold zeros, which hold up no test of convergence."""
-    lanes = _aligned(tensors.shape[1], 2, LANES)
+    lanes = aligned_zeros((tensors.shape[1], 2, LANES))
     lanes[:, 0, : len(tensors)], lanes[:, 1, : len(tensors)] = tensors.real.T, tensors.imag.T
     return lanes
-
-
-def _aligned(*shape: int) -> np.ndarray:
-    size = int(np.prod(shape))
-    memory = np.zeros(size + _ALIGNMENT // 8)
-    return memory[-memory.ctypes.data % _ALIGNMENT // 8 :][:size].reshape(shape)

@@ -12,7 +12,7 @@ import numpy as np
 
 from qkfail.circuits import Template
 from qkfail.memory import blocks
-from qkfail.simulation.arrays import CPU
+from qkfail.simulation.arrays import CPU, aligned_zeros
 from qkfail.simulation.compiler import Terms
 from qkfail.simulation.steps import Permutation, angles_of, unit_phasors
 from qkfail.simulation.threads import in_parallel
@@ -20,7 +20,6 @@ from qkfail.simulation.wide.turns import Turns, layers_of
 
 _AMPLITUDES_AT_ONCE, _FACTORS_AT_ONCE = 2**22, 2**16  # the limits of one thread's batch of points
 _NEGLIGIBLE = 1e-30  # the least cosine, so that a product of three tangents stays finite
-_CACHE_LINE = 64  # bytes
 
 
 @dataclass(frozen=True)
@@ -62,11 +61,11 @@ def swept_states(template: Template, values: np.ndarray) -> np.ndarray:
 
     program, width = _compile(template), template.width
     angles, _ = angles_of(template).rows(values)
-    states = _aligned(len(values), 2**width)
+    states = aligned_zeros((len(values), 2**width), complex)
 
     def fill(points: slice) -> None:
-        tables = _aligned(3, 2 ** (width - width // 3))
-        spare = _aligned(1, 2**width if len(program.sources) else 0)[0]
+        tables = aligned_zeros((3, 2 ** (width - width // 3)), complex)
+        spare = aligned_zeros((2**width if len(program.sources) else 0,), complex)
         factors = program.factors(angles[:, points])
         sweep(states[points], *factors, program.orders, program.sources, tables, spare)
 
@@ -79,13 +78,6 @@ def swept_states(template: Template, values: np.ndarray) -> np.ndarray:
 def _polar(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     sizes = np.sqrt(numbers.real**2 + numbers.imag**2)
     return sizes, np.where(sizes > _NEGLIGIBLE, numbers * (1 / np.maximum(sizes, _NEGLIGIBLE)), 1)
-
-
-def _aligned(rows: int, length: int) -> np.ndarray:
-    """Empty amplitudes that start on a cache line, so that no vector lies across two."""
-    space = np.empty(16 * rows * length + _CACHE_LINE, np.uint8)
-    start = -space.ctypes.data % _CACHE_LINE
-    return space[start : start - _CACHE_LINE].view(complex).reshape(rows, length)
 
 
 @lru_cache(maxsize=64)
