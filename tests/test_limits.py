@@ -199,7 +199,7 @@ COMMANDS = {
     "plan --fit many.csv": "an SVM on 20,000 rows",
     "plan --data many.csv": "study of 20,000 rows",
     "study wide.toml": "simulating 500 qubits",
-    "study noisy.toml": "emulating 14 qubits",
+    "study noisy.toml": "this study of 1,960 rows",
     "study deep.toml": "simulating 500 qubits",
     "study large.toml": "study of 20,000 rows",
     "study sparse.toml": "over 10 MB",
