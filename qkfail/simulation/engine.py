@@ -14,12 +14,13 @@ from qkfail.limits import MAX_BOND, require_simulation, require_states
 from qkfail.memory import blocks
 from qkfail.simulation.arrays import CPU, Place
 from qkfail.simulation.chains.engine import ChainEngine
-from qkfail.simulation.chains.layout import Layout, layout_of
+from qkfail.simulation.chains.layout import LARGEST_TRACED, Layout, layout_of
 from qkfail.simulation.states import simulate
 from qkfail.simulation.vectors import Points, VectorEngine
 
 _NARROWEST_CHAIN = 11  # qubits; state vectors are quick below, and need no layout
 _NARROWEST_OUTCOMES = 15  # below, shots are drawn from all outcomes, with their correlations
+_SHORT_RING = 26  # qubits; too few to forget a large bond, and few enough for state vectors
 _WIDEST_VECTOR = 40  # far past any memory, and so as good as infinite
 _AMPLITUDES_AT_ONCE = 2**21
 # Nanoseconds on one core. Only their ratios choose a route.
@@ -132,6 +133,8 @@ def _vector_time(template: Template, points: float, pairs: float) -> float:
 
 def _chain_time(template: Template, points: float, pairs: float) -> float:
     if not _has_small_bond(layout := layout_of(template)):
+        return math.inf
+    if layout.bonds[0] > LARGEST_TRACED and template.width <= _SHORT_RING:
         return math.inf
     building = points * float(layout.offsets[-1]) * _CHAIN_NUMBER
     return _CHAIN_START + building + max(pairs, _LANES * points / 2) * layout.work * _CHAIN_PRODUCT

@@ -16,6 +16,7 @@ from qkfail.circuits.template import bound
 from qkfail.simulation.chains import states
 from qkfail.simulation.chains.engine import ChainEngine
 from qkfail.simulation.chains.layout import layout_of
+from qkfail.simulation.engine import Engine
 from qkfail.simulation.vectors import VectorEngine
 
 ONE_QUBIT, TWO_QUBIT = ["h", "x", "rx", "ry", "rz", "p"], ["cx", "cz", "cp", "crz", "rzz", "swap"]
@@ -176,3 +177,41 @@ def test_gates_that_read_one_value_of_a_qubit_share_a_bond():
 def test_too_entangled_a_circuit_is_refused_with_its_bond(backend):
     with pytest.raises(TooLargeError, match=r"too entangled.*bond of 2\^\d+.*neighbouring"):
         QuantumKernel(IQP(40, 2), backend)(points(3, 0.1))
+
+
+def test_marginals_hold_where_one_qubit_alone_makes_a_ring_forget():
+    # The closing CX returns qubit 0 of a GHZ state to zero.
+    circuit, (angle,) = QuantumCircuit(30), ParameterVector("x", 1)
+    circuit.ry(angle, 0)
+    for qubit in range(30):
+        circuit.cx(qubit, (qubit + 1) % 30)
+    X = np.array([[0.7], [2.0]])
+    side = Side(Template(circuit, (angle,)), X)
+    (marginals,) = Statevector().run([Request(side, None, outcome="marginals")])
+    np.testing.assert_allclose(marginals.mean, np.cos(X * (np.arange(30) > 0)), atol=1e-12)
+
+
+def test_a_ring_with_one_large_bond_is_traced_in_little_memory(monkeypatch):
+    circuit, x = QuantumCircuit(12), ParameterVector("x", 2)
+    for layer in range(6):
+        circuit.ry(x[0], circuit.qubits)
+        for qubit in range(2, 10) if layer else range(12):
+            circuit.cp(x[1], qubit, (qubit + 1) % 12)
+    side = Side(Template(circuit, tuple(x)), points(3, 0.2, 2))
+    bonds, aligned = layout_of(side.circuit).bonds, states.aligned_zeros
+    assert (bonds[0], bonds.max()) == (2, 64)
+
+    def small(shape):
+        assert np.prod(shape) < 10**7
+        return aligned(shape)
+
+    monkeypatch.setattr(states, "aligned_zeros", small)
+    expected = VectorEngine().matrix(side, None)
+    np.testing.assert_allclose(ChainEngine().matrix(side, None), expected, atol=1e-11)
+
+
+def test_a_short_ring_that_cannot_be_traced_goes_to_state_vectors(monkeypatch):
+    monkeypatch.setattr(VectorEngine, "matrix", lambda *_: np.eye(2))
+    monkeypatch.setattr("qkfail.simulation.engine._require_vectors", lambda _: None)
+    side = QuantumKernel(HE2(24, 6)).side(points(2, 0.1))
+    np.testing.assert_array_equal(Engine().matrix(side, None), np.eye(2))

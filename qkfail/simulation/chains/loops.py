@@ -22,7 +22,7 @@ LANES = 16
 TOLERANCE = 1e-12
 _CHECKED_EVERY = 4  # sites
 _TINY = 1e-300
-_ONE = np.int64(1)  # Numba would compile a function again for each place of a literal 1
+_ZERO, _ONE = np.int64(0), np.int64(1)  # Numba would compile a function again for each literal
 
 
 @intrinsic
@@ -149,6 +149,21 @@ def _are_parallel(first: np.ndarray, second: np.ndarray, size: int) -> bool:
 
 
 @inner
+def _memory(pair: Any, start: int, random: np.ndarray, space: np.ndarray) -> int:
+    """After how many sites a ring forgets the cut `start`, or 0 if a lap is too few."""
+    bonds, both = pair[2], space[:2]
+    sites = len(bonds) - 1
+    _copy(both[0], random[0], bonds[start] ** 2, 1.0)
+    _copy(both[1], random[1], bonds[start] ** 2, 1.0)
+    for length in range(_CHECKED_EVERY, (sites + 1) * (bonds[0] > 1), _CHECKED_EVERY):
+        end = start + length
+        _advance(both, pair, end - _CHECKED_EVERY, end, space[2:])
+        if _are_parallel(both[0], both[1], bonds[end % sites] ** 2):
+            return length
+    return 0
+
+
+@inner
 def _set_unit(environment: np.ndarray, size: int, entry: int) -> None:
     for i in range(size):
         for lane in range(environment.shape[2]):
@@ -168,26 +183,28 @@ def overlaps(
     offsets: np.ndarray,
     random: np.ndarray,
     space: np.ndarray,
+    for_slopes: bool,
 ) -> None:
     """Write the overlaps with the `chosen` bras to `out`, which is (bras, lanes).
 
     `cuts` gets the cut at which each ring forgot its start, and `settled` the environment there, if
     it has a row for each bra. A ring that never forgot has the cut 0, and is left to `traces`.
+
+    A slope changes one site, perhaps the very one that made the ring forget. So `for_slopes`, each
+    site must lie outside some stretch that forgets.
     """
     sites, size, both, scratch = len(bonds) - 1, bonds[0] ** 2, space[:2], space[2:]
     for row in range(len(chosen)):
-        pair, cut = (kets, bras[chosen[row]], bonds, offsets), 0
-        _copy(both[0], random[0], size, 1.0)
-        _copy(both[1], random[1], size, 1.0)
-        for end in range(_CHECKED_EVERY, (sites + 1) * (size > 1), _CHECKED_EVERY):
-            _advance(both, pair, end - _CHECKED_EVERY, end, scratch)
-            if _are_parallel(both[0], both[1], bonds[end] ** 2):
-                cut = end
-                break
+        pair, start = (kets, bras[chosen[row]], bonds, offsets), settled[row % len(settled)]
+        cut = _memory(pair, _ZERO, random, space)
+        _copy(start, both[0], bonds[cut] ** 2, 1.0)
+        inside = cut * for_slopes  # the sites before this lie in every such stretch so far
+        while cut and inside > 0:
+            length = _memory(pair, inside % sites, random, space)
+            cut, inside = cut * (0 < length < sites), inside + length - sites
         cuts[row] = cut
         if cut or size == 1:
-            start = settled[row % len(settled)]
-            _copy(start, both[0], bonds[cut] ** 2, 1.0)
+            _copy(both[0], start, bonds[cut] ** 2, 1.0)
             _advance(both[:1], pair, cut, cut + sites, scratch)
             for lane in range(out.shape[1]):
                 out[row, lane] = _share(start, both[0], bonds[cut] ** 2, lane)[0]
@@ -231,6 +248,27 @@ def traces(
                 )
                 for lane in range(out.shape[1]):
                     out[row, lane] += complex(product[0, 0, lane], product[0, 1, lane])
+
+
+@compiled
+def swept_traces(
+    out: np.ndarray,
+    kets: np.ndarray,
+    bras: np.ndarray,
+    chosen: np.ndarray,
+    bonds: np.ndarray,
+    offsets: np.ndarray,
+    space: np.ndarray,
+) -> None:
+    """`traces` by a lap for each entry of the first environment, with no transfer matrix."""
+    size, lapped = bonds[0] ** 2, space[0]
+    for row in range(len(chosen)):
+        pair = kets, bras[chosen[row]], bonds, offsets
+        for entry in range(size):
+            _set_unit(lapped, size, entry)
+            _advance(space[:1], pair, _ZERO, len(bonds) - 1, space[1:])
+            for lane in range(out.shape[1]):
+                out[row, lane] += complex(lapped[entry, 0, lane], lapped[entry, 1, lane])
 
 
 @compiled

@@ -11,14 +11,14 @@ from qkfail.errors import TooLargeError
 from qkfail.memory import blocks
 from qkfail.simulation.arrays import aligned_zeros
 from qkfail.simulation.chains import loops
-from qkfail.simulation.chains.layout import WARM_UP, Layout, layout_of
+from qkfail.simulation.chains.layout import LARGEST_TRACED, WARM_UP, Layout, layout_of
 from qkfail.simulation.chains.loops import LANES
 from qkfail.simulation.chains.tensors import pull_back, tensors_of
 from qkfail.simulation.threads import in_parallel
 
 _NUMBERS_AT_ONCE = 2**17  # of the tensors that are built together, so that they stay in the cache
 _BRAS_AT_ONCE, _TINY = 32, 1e-200
-_LARGEST_TRACED = 16  # bond; the trace of a larger ring would take seconds for each pair
+_LARGEST_TRANSFERRED = 8  # bond; a transfer matrix grows with its fourth power
 _JOINED_QUBITS = 4  # their transfer matrix then costs as much as one product of such matrices
 _SELF = np.empty((1, 0), complex)  # the bra that stands for each ket itself
 
@@ -35,8 +35,8 @@ class Chains:
             self.tensors[rows] = tensors_of(template, values[rows]).T
 
         in_parallel(build, blocks(len(values), max(_NUMBERS_AT_ONCE // self._numbers, LANES)))
-        random = np.random.default_rng(0).normal(size=(2, self._layout.bonds[0] ** 2, 2, 1))
-        self._random = random.repeat(LANES, axis=3)
+        random = np.random.default_rng(0).normal(size=(self._layout.bonds.max() ** 2, 2, 2, 1))
+        self._random = random.swapaxes(0, 1).repeat(LANES, axis=3)
 
     def __len__(self) -> int:
         return len(self.tensors)
@@ -117,19 +117,19 @@ class Chains:
         return np.abs(self._overlaps(kets, bras, chosen)[0][:, : len(kets)]) ** 2
 
     def _overlaps(
-        self, kets: np.ndarray, bras: "Chains | None", chosen: np.ndarray, keeps_all: bool = False
+        self, kets: np.ndarray, bras: "Chains | None", chosen: np.ndarray, for_slopes: bool = False
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The results of `loops.overlaps`. Only with `keeps_all` has the last one every bra.
+        """The results of `loops.overlaps`. Only `for_slopes` has the last one every bra.
 
         Without `bras`, each ket meets itself.
         """
-        layout, settled = self._layout, self._space(len(chosen) if keeps_all else 1)
+        layout, settled = self._layout, self._space(len(chosen) if for_slopes else 1)
         found, cuts = np.zeros((len(chosen), LANES), complex), np.zeros(len(chosen), np.int64)
         is_ring = layout.bonds[0] > 1
         if not is_ring or len(layout.cuts) >= WARM_UP:
             states = _in_lanes(kets), _SELF if bras is None else bras.tensors, chosen
-            shape = layout.bonds, layout.offsets
-            loops.overlaps(found, cuts, settled, *states, *shape, self._random, self._space(4))
+            shape, space = (layout.bonds, layout.offsets), self._space(4)
+            loops.overlaps(found, cuts, settled, *states, *shape, self._random, space, for_slopes)
         if cuts.any():
             self.error = 2 * loops.TOLERANCE * float(layout.bonds[0])
         if is_ring and not cuts.all():
@@ -137,15 +137,19 @@ class Chains:
         return found, cuts, settled
 
     def _traces(self, kets: np.ndarray, bras: "Chains | None", chosen: np.ndarray) -> np.ndarray:
-        if (bond := self._layout.bonds[0]) > _LARGEST_TRACED:
+        if (bond := self._layout.bonds[0]) > LARGEST_TRACED:
             raise TooLargeError(
                 f"this circuit is too entangled to simulate: it is a ring with a bond of {bond}, "
                 "and its qubits are correlated all the way round",
                 "use fewer layers, or leave out the gates that close the ring",
             )
-        own, bonds, offsets = _joined(kets, self._layout)
-        size = max(bonds.max() ** 4, np.diff(offsets).max())
-        found, space = np.zeros((len(chosen), LANES), complex), aligned_zeros((4, size, 2, LANES))
+        layout, found = self._layout, np.zeros((len(chosen), LANES), complex)
+        if layout.bonds.max() > _LARGEST_TRANSFERRED:
+            states = _in_lanes(kets), _SELF if bras is None else bras.tensors, chosen
+            loops.swept_traces(found, *states, layout.bonds, layout.offsets, self._space(3))
+            return found
+        own, bonds, offsets = _joined(kets, layout)
+        space = aligned_zeros((4, max(bonds.max() ** 4, np.diff(offsets).max()), 2, LANES))
         others = _SELF if bras is None else bras._joined
         loops.traces(found, _in_lanes(own), others, chosen, bonds, offsets, space)
         return found
@@ -163,7 +167,7 @@ class Chains:
         space = self._space(4 + len(layout.cuts))
         for part in blocks(len(chosen), _BRAS_AT_ONCE):
             some = np.array(chosen[part])
-            found, cuts, settled = self._overlaps(self.tensors[rows], bras, some, keeps_all=True)
+            found, cuts, settled = self._overlaps(self.tensors[rows], bras, some, for_slopes=True)
             scale = np.where(cuts[:, None], found * np.square(settled).sum(axis=(1, 2)), 1)
             ratio = np.divide(found.conj(), scale, np.zeros_like(found), where=abs(scale) > _TINY)
             factors = _in_lanes(weights[:, part] * ratio.T[:count])[:, None]
