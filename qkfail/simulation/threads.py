@@ -11,6 +11,12 @@ from threadpoolctl import ThreadpoolController
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _blas = ThreadpoolController().select(user_api="blas")
+# Aer brings a BLAS that was built without threads. Its count of 1 is not the user's limit.
+_blas.lib_controllers = [
+    library
+    for library in _blas.lib_controllers
+    if getattr(library, "threading_layer", None) != "disabled"
+]
 _cores = Lock()  # held by the one call that has all the cores
 
 

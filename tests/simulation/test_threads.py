@@ -1,5 +1,7 @@
 """Work is shared among as many threads as BLAS may use, and gives the same bits on any number."""
 
+import subprocess
+import sys
 from threading import Barrier, get_ident
 
 import numpy as np
@@ -45,3 +47,12 @@ def test_matrices_and_gradients_have_the_same_bits_on_any_number_of_threads(widt
             parts = kernel(X), kernel(X[:90], X), gradient(np.ones((130, 130)))
             answers.append(np.concatenate(parts, axis=None))
     np.testing.assert_array_equal(*answers)
+
+
+def test_importing_aer_first_leaves_the_threads():
+    script = (
+        "import qiskit_aer, threadpoolctl\n"
+        "from qkfail.simulation.threads import thread_count\n"
+        "with threadpoolctl.threadpool_limits(3): print(thread_count())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "3"
