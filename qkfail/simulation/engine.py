@@ -10,6 +10,7 @@ from qiskit.circuit import ParameterVector
 from qkfail.circuits import Template
 from qkfail.circuits.gates import to_circuit
 from qkfail.circuits.template import bound
+from qkfail.errors import TooLargeError
 from qkfail.limits import MAX_BOND, require_simulation, require_states
 from qkfail.memory import blocks
 from qkfail.simulation.arrays import CPU, Place
@@ -26,6 +27,7 @@ _AMPLITUDES_AT_ONCE = 2**21
 # Nanoseconds on one core. Only their ratios choose a route.
 _GATE_ON_AMPLITUDE, _OVERLAP_OF_AMPLITUDE, _DRAW_OF_OUTCOME = 0.04, 0.1, 50
 _CHAIN_NUMBER, _CHAIN_PRODUCT, _CHAIN_START = 40, 0.12, 3e6
+_SLOWEST_PAIR = 5e8
 _GPU_GAIN, _LANES = 100, 16
 
 
@@ -115,11 +117,15 @@ def chances_by_chains(
     sweeps = 8 if second is None else _LANES * math.ceil((template.width / 2 + 1) / _LANES)
     draws = 2.0 ** min(template.width, _WIDEST_VECTOR) * (_DRAW_OF_OUTCOME if second is None else 1)
     count = len(first)
-    if (
-        _chain_time(circuit, count, sweeps * count)
-        >= _vector_time(circuit, count, 0) + count * draws
-    ):
+    by_chains = _chain_time(circuit, count, sweeps * count)
+    if by_chains >= _vector_time(circuit, count, 0) + count * draws:
         return None
+    if second is not None and by_chains > _SLOWEST_PAIR * count:
+        raise TooLargeError(
+            f"counting the flipped bits of this circuit takes a bond of "
+            f"{2 ** layout_of(circuit).bits}, and so a second or more for each pair of points",
+            "use fewer layers, or the projected scheme",
+        )
     values = _values(rows, first, second, slice(None))
     return ChainEngine().outcomes(circuit, values, counts_ones=second is not None)
 

@@ -215,3 +215,9 @@ def test_a_short_ring_that_cannot_be_traced_goes_to_state_vectors(monkeypatch):
     monkeypatch.setattr("qkfail.simulation.engine._require_vectors", lambda _: None)
     side = QuantumKernel(HE2(24, 6)).side(points(2, 0.1))
     np.testing.assert_array_equal(Engine().matrix(side, None), np.eye(2))
+
+
+def test_flips_that_would_take_days_are_refused():
+    side = QuantumKernel(HE2(100, 4)).side(points(2, 0.1))
+    with pytest.raises(TooLargeError, match=r"bond of 64.*projected"):
+        Statevector().run([Request(side, side, outcome="flips")])
