@@ -15,7 +15,7 @@ from qkfail.limits import MAX_BOND, require_simulation, require_states
 from qkfail.memory import blocks
 from qkfail.simulation.arrays import CPU, Place
 from qkfail.simulation.chains.engine import ChainEngine
-from qkfail.simulation.chains.layout import LARGEST_TRACED, Layout, layout_of
+from qkfail.simulation.chains.layout import LANES, LARGEST_TRACED, Layout, layout_of
 from qkfail.simulation.states import simulate
 from qkfail.simulation.vectors import Points, VectorEngine
 
@@ -28,7 +28,7 @@ _AMPLITUDES_AT_ONCE = 2**21
 _GATE_ON_AMPLITUDE, _OVERLAP_OF_AMPLITUDE, _DRAW_OF_OUTCOME = 0.04, 0.1, 50
 _CHAIN_NUMBER, _CHAIN_PRODUCT, _CHAIN_START = 40, 0.12, 3e6
 _SLOWEST_PAIR = 5e8
-_GPU_GAIN, _LANES = 100, 16
+_GPU_GAIN = 100
 
 
 class Engine:
@@ -54,12 +54,12 @@ class Engine:
     def paired(self, left: Points, right: Points) -> np.ndarray:
         """The fidelity of each left row with the right row at the same index."""
         count = len(left.values)
-        return self._route(left, right, 2 * count, _LANES * count).paired(left, right)
+        return self._route(left, right, 2 * count, LANES * count).paired(left, right)
 
     def pairs(self, side: Points, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The entries [first, second] of the Gram matrix, for pairs sorted by `second`."""
         count = len(side.values)
-        route = self._route(side, side, count, min(_LANES * len(first), count**2 / 2))
+        route = self._route(side, side, count, min(LANES * len(first), count**2 / 2))
         return route.pairs(side, first, second)
 
     def linearize(self, side: Points) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
@@ -114,7 +114,7 @@ def chances_by_chains(
     if template.width < _NARROWEST_OUTCOMES:
         return None
     circuit = template if second is None else _mirrored(template)
-    sweeps = 8 if second is None else _LANES * math.ceil((template.width / 2 + 1) / _LANES)
+    sweeps = 8 if second is None else LANES * math.ceil((template.width / 2 + 1) / LANES)
     draws = 2.0 ** min(template.width, _WIDEST_VECTOR) * (_DRAW_OF_OUTCOME if second is None else 1)
     count = len(first)
     by_chains = _chain_time(circuit, count, sweeps * count)
@@ -143,7 +143,7 @@ def _chain_time(template: Template, points: float, pairs: float) -> float:
     if layout.bonds[0] > LARGEST_TRACED and template.width <= _SHORT_RING:
         return math.inf
     building = points * float(layout.offsets[-1]) * _CHAIN_NUMBER
-    return _CHAIN_START + building + max(pairs, _LANES * points / 2) * layout.work * _CHAIN_PRODUCT
+    return _CHAIN_START + building + max(pairs, LANES * points / 2) * layout.work * _CHAIN_PRODUCT
 
 
 def _has_small_bond(layout: Layout) -> bool:

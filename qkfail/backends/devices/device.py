@@ -28,7 +28,7 @@ DeviceSource: TypeAlias = (
 DEAD = 0.5  # IBM leaves a dead gate in the target, with an error of 1
 _REP_DELAY = 250e-6
 _UNLIMITED_WIDTH = 32  # for a simulator that states no number of qubits
-_ENTANGLERS = ("cz", "ecr", "cx")
+LIKE_CZ = ("cz", "ecr", "cx")  # IBM's two-qubit gates, each worth one CZ
 
 
 class Calibration(NamedTuple):
@@ -198,7 +198,7 @@ def _basis_of(backend: BackendV2) -> list[str]:
         and all(isinstance(angle, Parameter) for angle in target.operation_from_name(name).params)
     }
     pulses: list[str] = [name for name in ("rz", "sx", "x") if name in sizes]
-    entanglers = [name for name in _ENTANGLERS if name in sizes]
+    entanglers = [name for name in LIKE_CZ if name in sizes]
     entanglers = entanglers[: 1 if backend.coupling_map is None else None]
     if not {"rz", "sx"} <= set(pulses):
         pulses = [name for name, size in sizes.items() if size == 1]

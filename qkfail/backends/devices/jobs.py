@@ -40,7 +40,7 @@ _SEQUENCES = {
 _JOB_EXECUTIONS = 2 * 10**6
 _JOB_BINDINGS = 10_000
 _JOB_VALUES = 4 * 10**6  # about 40 MB
-_MIN_CHECK_SHOTS = 512
+MIN_CHECK_SHOTS = 512
 # A twirl costs as much as four shots, and its scatter is about a hundredth of one shot's variance.
 # Two are the fewest that show that scatter.
 _SHOTS_PER_TWIRL, _FEWEST_TWIRLS, MOST_TWIRLS = 64, 2, 128
@@ -98,6 +98,11 @@ class Suppression:
         near = range(math.ceil(0.75 * wanted), min(2 * wanted, MOST_TWIRLS) + 1)
         divisors = (count for count in near if shots % count == 0)
         return min(divisors, key=lambda count: abs(count - wanted), default=wanted)
+
+
+def pulses_in(sequence: str) -> int:
+    """The pulses of one decoupling sequence."""
+    return int(_SEQUENCES[sequence] @ _PULSE)
 
 
 def most_bindings(
@@ -173,7 +178,7 @@ class JobSize:
     @property
     def checks(self) -> int:
         """Bindings of diagonal circuits. Their error is shared, so they grow with the job."""
-        return max(math.ceil(self._data**0.5 / 2), math.ceil(_MIN_CHECK_SHOTS / self.shots))
+        return max(math.ceil(self._data**0.5 / 2), math.ceil(MIN_CHECK_SHOTS / self.shots))
 
     @property
     def calibrations(self) -> int:
@@ -184,7 +189,7 @@ class JobSize:
         """
         if self.twirls == 1 or self.is_alone:
             return self.checks
-        return max(self.checks // 4, math.ceil(_MIN_CHECK_SHOTS / self.shots))
+        return max(self.checks // 4, math.ceil(MIN_CHECK_SHOTS / self.shots))
 
     @property
     def bindings(self) -> int:

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from qkfail.backends.devices.compilation import Compiled
-from qkfail.backends.devices.device import Device
+from qkfail.backends.devices.device import LIKE_CZ, Device
 from qkfail.backends.devices.faults import Fault
-from qkfail.backends.devices.jobs import Suppression
+from qkfail.backends.devices.jobs import Suppression, pulses_in
 from qkfail.circuits.gates import native_gates
 
 MODELS = ("realistic", "calibration")
@@ -31,8 +31,6 @@ _ZZ_RADIANS = 0.012
 _DETUNING_HERTZ = 12e3
 _READOUT_EXCESS, _PREPARATION_ERROR = 1.5, 0.002
 _INSTANT = 1e-12  # seconds: a wait this short is rounding error
-_SEQUENCE_PULSES = {"XX": 2, "XpXm": 2, "XY4": 4}
-_TWIRLED_GATES = {"cz", "ecr", "cx"}
 _PULSES_PER_LAYER = 2  # of a twirled circuit, on every qubit
 # One twirl moves a fidelity K by a variance of this * K (1 - K) * squared phases / qubits^2.
 _SCATTER = 0.6
@@ -40,7 +38,7 @@ _SCATTER = 0.6
 
 def can_twirl(device: Device) -> bool:
     """Whether the device has the gates of IBM's, whose client twirls them."""
-    return {"rz", "sx"} <= set(device.basis) <= {"rz", "sx", "x", *_TWIRLED_GATES}
+    return {"rz", "sx"} <= set(device.basis) <= {"rz", "sx", "x", *LIKE_CZ}
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,7 @@ class Noise:
         detuning = 2 * np.pi * _DETUNING_HERTZ * _normals(self.chip, place)[0]
         pulses: list[Fault] = []
         if sequence and (pulse := self.device.gates.get(("x", place))):
-            count = _SEQUENCE_PULSES[sequence]
+            count = pulses_in(sequence)
             if seconds > count * pulse.seconds + _INSTANT:
                 pulses = [replace(self.after("x", (wire,), qubits), repeats=count)]
                 seconds, detuning = seconds - count * pulse.seconds, 0.0

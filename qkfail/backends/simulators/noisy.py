@@ -20,7 +20,7 @@ from qkfail.backends.devices.device import (
     load_device,
     retirement_notice,
 )
-from qkfail.backends.devices.jobs import Suppression
+from qkfail.backends.devices.jobs import MIN_CHECK_SHOTS, Suppression
 from qkfail.backends.devices.noise import MODELS, Noise, can_twirl
 from qkfail.backends.mitigation.depolarizing import signal_of
 from qkfail.backends.mitigation.diagonal import EQUALIZATIONS, Correction, can_deconvolve
@@ -36,7 +36,7 @@ from qkfail.simulation.overlaps import renumbered
 
 _SWITCHES = "gate_noise", "relaxation", "readout_noise"
 _REHEARSED = (*_SWITCHES, "noise_scale", "model", "chip", "equalize", "dynamical_decoupling")
-_CHECK_FACTOR, _MIN_CHECK_SHOTS = 16, 512  # a diagonal's shots, so that it adds little noise
+_CHECK_FACTOR = 16  # a diagonal's shots, so that it adds little noise
 
 
 class DeviceSimulator(ShotSimulator):
@@ -253,7 +253,7 @@ class DeviceSimulator(ShotSimulator):
             return self._uncorrected(job, patch, readout)
         rows, group = renumbered(pairs.second)
         diagonal = replace(pairs, first=rows, second=rows)
-        shots = job.shots and max(_CHECK_FACTOR * job.shots, _MIN_CHECK_SHOTS)
+        shots = job.shots and max(_CHECK_FACTOR * job.shots, MIN_CHECK_SHOTS)
         checks = replace(job, pairs=diagonal, keys=pair_keys(diagonal, job.key), shots=shots)
         job, checks = self._twirled(job, patch), self._twirled(checks, patch)
 

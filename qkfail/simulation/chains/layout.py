@@ -20,6 +20,7 @@ from qkfail.circuits import Template
 from qkfail.circuits.gates import COMMUTES_WITH, Gate
 from qkfail.limits import MAX_BOND
 
+LANES = 16  # the states that one sweep takes side by side
 WARM_UP = 24  # qubits, after which a ring has usually forgotten its start
 LARGEST_TRACED = 16  # bond; the trace of a larger ring would take seconds for each pair
 _MOST_COUPLERS = 12  # for each qubit; no order of the qubits gives more of them a small bond

@@ -16,9 +16,9 @@ from numba import void
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from qkfail.simulation.chains.layout import LANES
 from qkfail.simulation.compiled import compiled, inner
 
-LANES = 16
 TOLERANCE = 1e-12
 _CHECKED_EVERY = 4  # sites
 _TINY = 1e-300

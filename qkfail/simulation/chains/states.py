@@ -11,8 +11,7 @@ from qkfail.errors import TooLargeError
 from qkfail.memory import blocks
 from qkfail.simulation.arrays import aligned_zeros
 from qkfail.simulation.chains import loops
-from qkfail.simulation.chains.layout import LARGEST_TRACED, WARM_UP, Layout, layout_of
-from qkfail.simulation.chains.loops import LANES
+from qkfail.simulation.chains.layout import LANES, LARGEST_TRACED, WARM_UP, Layout, layout_of
 from qkfail.simulation.chains.tensors import pull_back, tensors_of
 from qkfail.simulation.threads import in_parallel
 

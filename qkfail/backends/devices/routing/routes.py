@@ -12,6 +12,7 @@ import numpy as np
 from qiskit import QuantumCircuit, transpile
 from qiskit.transpiler import CouplingMap
 
+from qkfail.backends.devices.device import LIKE_CZ
 from qkfail.backends.devices.placement import Shape, is_connected
 from qkfail.backends.devices.routing.layers import in_rounds, rewritten
 from qkfail.backends.devices.routing.walks import count_and_depth
@@ -24,7 +25,6 @@ _WIDE = 64  # qubits
 # The router's later trials do not catch up with a walk that leads by both of these.
 _HOPELESS_RATIO, _HOPELESS_GAP = 1.4, 8
 _BASIS = "rz", "sx", "x", "cz"
-_LIKE_CZ = {"cz", "ecr", "cx"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +123,7 @@ def _renumbered(
 
 
 def _length(circuit: QuantumCircuit, basis: tuple[str, ...]) -> Length:
-    if not _LIKE_CZ.intersection(basis):  # other gates do not replace CZ one for one
+    if not set(basis).intersection(LIKE_CZ):  # other gates do not replace CZ one for one
         circuit = transpile(circuit, basis_gates=[*basis], routing_method="none", seed_transpiler=0)
     pairs = (step.qubits for step in circuit.data if len(step.qubits) == 2)
     return *count_and_depth(pairs), circuit.size() - circuit.count_ops().get("rz", 0)
